@@ -20,6 +20,12 @@ hbmfit_require(fmt fmtlib/fmt 9.1.0)
 hbmfit_require(nlohmann_json nlohmann/json v3.11.2)
 hbmfit_require(CLI11 CLIUtils/CLI11 v2.1.2)
 
+hbmfit_require(yaml-cpp jbeder/yaml-cpp 0.8.0)
+if(NOT TARGET yaml-cpp::yaml-cpp)  # before 0.8
+  add_library(yaml-cpp::yaml-cpp INTERFACE IMPORTED GLOBAL)
+  target_link_libraries(yaml-cpp::yaml-cpp INTERFACE yaml-cpp)
+endif()
+
 hbmfit_require(ZLIB madler/zlib v1.3.1)
 if(NOT TARGET ZLIB::ZLIB)
   target_include_directories(zlibstatic INTERFACE ${zlib_SOURCE_DIR} ${zlib_BINARY_DIR})

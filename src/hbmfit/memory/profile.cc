@@ -11,6 +11,12 @@
 
 namespace hbmfit {
 
+Bytes low_of(const ProgramTotals& totals) {
+  return std::max(totals.total - totals.slack - totals.under, Bytes{});
+}
+
+Bytes high_of(const ProgramTotals& totals) { return totals.total + totals.slack + totals.over; }
+
 Bytes total_of(const Buffer& buffer) { return buffer.bytes * buffer.count; }
 
 Role presumed_role(const Buffer& buffer) { return buffer.likely_role.value_or(buffer.role); }

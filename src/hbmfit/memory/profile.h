@@ -78,7 +78,14 @@ struct ProgramTotals {
   // In other memories, and so outside the total.
   std::optional<Bytes> host{};
   std::optional<Bytes> on_chip{};
+  // Of a program that is yet to be compiled: how much less, or more, the compiler may take.
+  Bytes under{};
+  Bytes over{};
 };
+
+// The range of the total.
+Bytes low_of(const ProgramTotals& totals);
+Bytes high_of(const ProgramTotals& totals);
 
 // Live memory from a program's start to its end.
 struct Timeline {
@@ -86,6 +93,14 @@ struct Timeline {
   std::size_t peak = 0;        // the stretch that the profile shows
   std::string peak_name{};     // the instruction
   Phase peak_phase = Phase::unknown;
+};
+
+// Like temporaries that hold one stretch of the heap for some steps of the program.
+struct Stay {
+  Buffer buffer;
+  Bytes offset{};
+  std::int32_t first = 0;  // steps, both included
+  std::int32_t last = 0;
 };
 
 // What is known of one device's memory at its peak. A log gives only some of it.
@@ -120,6 +135,11 @@ struct Profile {
   std::optional<std::int64_t> devices;  // that the program spans
   // If the arguments are taken for f32 weights with Adam's two moments.
   std::optional<double> parameters_per_device;
+
+  // Only if asked for: the temporaries over the whole program.
+  std::vector<Stay> stays{};
+  std::vector<Phase> phases{};  // of each step
+  bool is_predicted = false;    // the program was not compiled: we did the compiler's work
 };
 
 struct Row {

@@ -34,30 +34,6 @@ struct Tenancy {
   Role role = Role::activations;
 };
 
-ProgramTotals totals_of(const Assignment& assignment) {
-  ProgramTotals totals{.arguments = nothing,
-                       .outputs = nothing,
-                       .aliased = nothing,
-                       .temporaries = nothing,
-                       .constants = nothing};
-  for (const Allocation& allocation : assignment.allocations) {
-    const Bytes size = allocation.size;
-    const bool counts = allocation.parameter || allocation.is_live_out || allocation.is_temporary;
-    if (allocation.space == host_space && counts)
-      totals.host = totals.host.value_or(nothing) + size;
-    if (allocation.space != 0 && allocation.space != host_space && counts)
-      totals.on_chip = totals.on_chip.value_or(nothing) + size;
-    if (allocation.space != 0) continue;
-    if (allocation.parameter) *totals.arguments += size;
-    if (allocation.is_live_out) *totals.outputs += size;
-    if (allocation.parameter && allocation.is_live_out) *totals.aliased += size;
-    if (allocation.is_temporary) *totals.temporaries += size;
-    if (allocation.is_constant) *totals.constants += size;
-  }
-  totals.total = *totals.arguments + *totals.outputs - *totals.aliased + *totals.temporaries;
-  return totals;
-}
-
 // Values at one offset that overlap in time are one buffer. Two that only touch are an operand and
 // the result that takes its place, and the step where they touch goes to the result.
 std::vector<Tenancy> tenancies_of(const Program& program, const Lineage& lineage,
@@ -225,6 +201,30 @@ void adopt_reported_total(Bytes reported, const Program& program, ProgramTotals&
 }
 
 }  // namespace
+
+ProgramTotals totals_of(const Assignment& assignment) {
+  ProgramTotals totals{.arguments = nothing,
+                       .outputs = nothing,
+                       .aliased = nothing,
+                       .temporaries = nothing,
+                       .constants = nothing};
+  for (const Allocation& allocation : assignment.allocations) {
+    const Bytes size = allocation.size;
+    const bool counts = allocation.parameter || allocation.is_live_out || allocation.is_temporary;
+    if (allocation.space == host_space && counts)
+      totals.host = totals.host.value_or(nothing) + size;
+    if (allocation.space != 0 && allocation.space != host_space && counts)
+      totals.on_chip = totals.on_chip.value_or(nothing) + size;
+    if (allocation.space != 0) continue;
+    if (allocation.parameter) *totals.arguments += size;
+    if (allocation.is_live_out) *totals.outputs += size;
+    if (allocation.parameter && allocation.is_live_out) *totals.aliased += size;
+    if (allocation.is_temporary) *totals.temporaries += size;
+    if (allocation.is_constant) *totals.constants += size;
+  }
+  totals.total = *totals.arguments + *totals.outputs - *totals.aliased + *totals.temporaries;
+  return totals;
+}
 
 Profile profile_of(CompiledProgram compiled, Backend backend, std::optional<Bytes> reported_total) {
   const Program& program = compiled.program;

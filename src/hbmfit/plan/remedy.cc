@@ -59,7 +59,8 @@ Bytes target_of(const Profile& profile) {
   // A cache is cut to measure.
   return profile.serving ? *profile.gap
                          : scale(*profile.gap, 1 + margin_of_gap) +
-                               (profile.is_whole ? profile.program->slack : Bytes{});
+                               (profile.is_whole ? high_of(*profile.program) - profile.program->total
+                                                 : Bytes{});
 }
 
 struct Search {
@@ -104,12 +105,15 @@ std::string_view to_string(Verdict verdict) {
   return names.at(static_cast<std::size_t>(verdict));
 }
 
+Verdict verdict_on(const ProgramTotals& totals, Bytes capacity) {
+  const Bytes room = capacity - totals.constants.value_or(Bytes{});
+  if (high_of(totals) <= room) return Verdict::fits;
+  return low_of(totals) > room ? Verdict::does_not_fit : Verdict::too_close;
+}
+
 Verdict verdict_on(const Profile& profile) {
-  if (!profile.program || !profile.capacity) return Verdict::unknown;
-  const Bytes need = profile.program->total + profile.program->constants.value_or(Bytes{});
-  if (need + profile.program->slack <= *profile.capacity) return Verdict::fits;
-  return need - profile.program->slack > *profile.capacity ? Verdict::does_not_fit
-                                                           : Verdict::too_close;
+  return profile.program && profile.capacity ? verdict_on(*profile.program, *profile.capacity)
+                                             : Verdict::unknown;
 }
 
 std::optional<Fix> fix_for(const Offer& offer, const Profile& profile, Framework framework) {

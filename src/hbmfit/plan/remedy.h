@@ -14,6 +14,7 @@ enum class Verdict { fits, too_close, does_not_fit, unknown };
 std::string_view to_string(Verdict verdict);  // "does-not-fit"
 
 // Whether a program fits its capacity, over the whole range of its total.
+Verdict verdict_on(const ProgramTotals& totals, Bytes capacity);
 Verdict verdict_on(const Profile& profile);
 
 // A change, worked out for one job and worded for its framework.

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "hbmfit/hardware/catalogue.h"
+#include "hbmfit/tensor/mesh.h"
 #include "hbmfit/tensor/shape.h"
 
 // One form for every kind of program: operations over shaped values, in computations that call one
@@ -36,7 +37,8 @@ struct Instruction {
   // branches in order.
   std::span<const Id> callees{};
   // The others, as HLO text writes them: `kind=kLoop, dimensions={0}`. Of a back end's
-  // configuration, only `known_trip_count=N` and `aliasing_operands={...}` are kept.
+  // configuration, only `known_trip_count=N` and `aliasing_operands={...}` are kept. A scalar
+  // constant has `literal=8`.
   std::string_view attributes{};
   std::string_view op_name{};  // the framework's name for the operation
   Id frame = no_id;            // where the source made it
@@ -71,6 +73,18 @@ struct Alias {
   ShapeIndex parameter_index{};
 };
 
+// An argument that is given up, and that the compiler has yet to pair with a result.
+struct Donor {
+  Id parameter = 0;
+  ShapeIndex parameter_index{};
+};
+
+// What `@name` stands for in Shardy's shardings.
+struct NamedMesh {
+  std::string name;
+  Mesh mesh;
+};
+
 struct Program {
   std::string name;
   std::vector<Computation> computations;  // callees before their callers, so there is no cycle
@@ -80,6 +94,9 @@ struct Program {
   std::vector<Alias> aliases;
   std::vector<SourceFrame> frames;
   std::shared_ptr<Storage> storage;
+  // Only before compilation.
+  std::vector<Donor> donors{};
+  std::vector<NamedMesh> meshes{};
 };
 
 inline const Instruction& instruction_at(const Program& program, Place place) {

@@ -40,4 +40,10 @@ const Shape* Storage::shape(std::string_view text) {
   return &shapes_.emplace(copy(text), std::move(shape)).first->second;
 }
 
+const Shape* Storage::shape(const Shape& shape) {
+  const std::string text = hlo_text(shape);
+  if (const auto found = shapes_.find(text); found != shapes_.end()) return &found->second;
+  return &shapes_.emplace(copy(text), shape).first->second;
+}
+
 }  // namespace hbmfit

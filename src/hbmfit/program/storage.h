@@ -24,6 +24,7 @@ class Storage {
 
   // By XLA's spelling. Throws Error.
   const Shape* shape(std::string_view text);
+  const Shape* shape(const Shape& shape);
 
  private:
   std::pmr::monotonic_buffer_resource arena_;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "hbmfit/diagnose/diagnosis.h"
+#include "hbmfit/plan/plan.h"
 #include "hbmfit/report/breakdown.h"
 #include "hbmfit/report/text_style.h"
 
@@ -30,6 +31,8 @@ struct Report {
   Profile profile;
   Diagnosis diagnosis;
   std::vector<std::string> warnings;
+  std::optional<Setup> setup{};    // of an estimate
+  std::optional<Search> search{};  // of `plan`; the rest of the report is about the best plan
 };
 
 struct View {

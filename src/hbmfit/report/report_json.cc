@@ -65,8 +65,8 @@ Json memory_json(const Profile& profile) {
   put(json, "alias_bytes", program.aliased);
   put(json, "temp_bytes", program.temporaries);
   put(json, "total_bytes", program.total);
-  put(json, "low_bytes", std::max(program.total - program.slack, Bytes{}));
-  put(json, "high_bytes", program.total + program.slack);
+  put(json, "low_bytes", low_of(program));
+  put(json, "high_bytes", high_of(program));
   put(json, "constant_bytes", program.constants);
   put(json, "host_bytes", program.host);
   put(json, "on_chip_bytes", program.on_chip);

@@ -83,6 +83,30 @@ Mesh parse_mesh(std::string_view text, std::optional<std::int64_t> devices) {
   return mesh;
 }
 
+Mesh parse_shardy_mesh(std::string_view text) {
+  Mesh mesh;
+  std::int64_t devices = 1;
+  const std::size_t open = text.find('[');
+  if (open == std::string_view::npos || trim(text).starts_with("device_ids")) return mesh;
+  text = text.substr(open + 1, text.find(']') - open - 1);
+  if (trim(text).empty()) return mesh;
+  for (const std::string_view axis : split(text, ',')) {
+    const std::size_t equals = axis.rfind('=');
+    const auto size = equals == std::string_view::npos
+                          ? std::nullopt
+                          : parse_integer(trim(axis.substr(equals + 1)));
+    if (!size || *size < 1 || *size > limits::devices || (devices *= *size) > limits::devices) {
+      throw Error(fmt::format("expected axes such as \"data\"=8, of at most {} devices in all",
+                              limits::devices));
+    }
+    std::string name(trim(axis.substr(0, equals)));
+    std::erase_if(name, [](char c) { return c == '"' || c == '\\'; });
+    mesh.names.push_back(std::move(name));
+    mesh.sizes.push_back(*size);
+  }
+  return mesh;
+}
+
 std::string axis_name(const Mesh& mesh, std::size_t axis) {
   return mesh.names.empty() ? fmt::format("axis{}", axis) : mesh.names[axis];
 }

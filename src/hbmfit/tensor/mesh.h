@@ -24,6 +24,10 @@ struct Mesh {
 // is not held against `devices`. Throws Error.
 Mesh parse_mesh(std::string_view text, std::optional<std::int64_t> devices = std::nullopt);
 
+// Reads the axes of Shardy's `["data"=2, "ring"=4], device_ids=[...]`, whose quotation marks may be
+// escaped. The mesh of one device, `[]`, has none. Throws Error.
+Mesh parse_shardy_mesh(std::string_view text);
+
 // The axis's name, or "axis0" and so on in a mesh that has none.
 std::string axis_name(const Mesh& mesh, std::size_t axis);
 

@@ -91,6 +91,8 @@ class ModuleReader {
       const auto [key, value] = next_attribute(rest);
       if (key == "is_scheduled") program_.is_scheduled = value == "true";
       if (key == "input_output_alias") read_aliases(value);
+      if (key == "buffer_donor") read_donors(value);
+      if (key == "frontend_attributes") read_meshes(value);
       if (key != "num_partitions" && key != "replica_count") continue;
       const std::int64_t count = integer(value, "a count of devices");
       if (count < 1 || count * program_.devices > limits::devices)
@@ -113,6 +115,32 @@ class ModuleReader {
                                   static_cast<Id>(target[0]),
                                   {target.begin() + 1, target.end()}});
       list = trim(list.substr(std::min(end + 1, list.size())));
+    }
+  }
+
+  // `{ (11, {}), (12, {0}) }`
+  void read_donors(std::string_view list) {
+    for (const std::string_view entry : split(list, ')')) {
+      const ShapeIndex target = integers_in(entry);
+      if (target.empty()) continue;
+      if (target[0] > std::numeric_limits<Id>::max())
+        input_.fail(entry, "expected a donor, such as (0, {})");
+      program_.donors.push_back({static_cast<Id>(target[0]), {target.begin() + 1, target.end()}});
+    }
+  }
+
+  // `{xla.sdy.meshes={mesh = #sdy.mesh<["data"=2, "ring"=4]>}}`, in which the value may be a string.
+  void read_meshes(std::string_view text) {
+    constexpr std::string_view opening = " = #sdy.mesh<";
+    for (std::size_t at = 0; (at = text.find(opening, at)) != npos; at += opening.size()) {
+      const std::size_t name = text.find_last_of("{ ", at - 1) + 1;
+      const std::string_view axes = text.substr(at + opening.size());
+      try {
+        program_.meshes.push_back({std::string(text.substr(name, at - name)),
+                                   parse_shardy_mesh(axes.substr(0, axes.find('>')))});
+      } catch (const Error& error) {
+        input_.fail(axes, fmt::format("expected a mesh; in it, {}", error.what()));
+      }
     }
   }
 
@@ -181,8 +209,10 @@ class ModuleReader {
       input_.fail(text, "expected an operation and its operands");
     instruction.opcode = storage.intern(text.substr(0, open));
     text.remove_prefix(open + 1);
+    kept_.clear();
     read_operands(text, instruction);
     read_attributes(text, instruction);
+    instruction.attributes = storage.intern(kept_);
     if (!values_.add(instruction.name, static_cast<Id>(instructions_.size() - 1)))
       input_.fail(name, "a value of this name is already defined");
   }
@@ -199,6 +229,9 @@ class ModuleReader {
       is_last = text[end] != ',';
       text.remove_prefix(end + 1);
       if (is_parameter) instruction.number = integer(operand, "a parameter's number");
+      if (has_literal && !is_parameter && instruction.shape->dims.empty() &&
+          !instruction.shape->is_tuple && !operand.empty() && !contains(operand, ","))
+        keep("literal", trim(operand));
       if (has_literal || (is_last && trim(operand).empty())) continue;
       ids_.push_back(values_.find(last_word(operand)));
       if (ids_.back() == no_id)
@@ -214,7 +247,6 @@ class ModuleReader {
       input_.fail(text, "expected a comma, or the end of the line");
     text = trim(text).substr(trim(text).starts_with(',') ? 1 : 0);
     callee_names_.clear();
-    kept_.clear();
     while (!text.empty()) {
       // Half of a dump is metadata, so it is read in one pass.
       if (constexpr std::string_view opening = " metadata={"; text.starts_with(opening)) {
@@ -240,7 +272,6 @@ class ModuleReader {
         keep(key, value);
       }
     }
-    instruction.attributes = program_.storage->intern(kept_);
     ids_.clear();
     std::ranges::sort(callee_names_);
     for (const auto& [order, names] : callee_names_) read_callees(names);

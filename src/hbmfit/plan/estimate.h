@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "hbmfit/hardware/slice.h"
+#include "hbmfit/memory/profile.h"
+#include "hbmfit/program/program.h"
+
+// What a program that is yet to be compiled will need on each device.
+namespace hbmfit {
+
+// Where a program is to run.
+struct Target {
+  Slice hardware;
+  std::int64_t slices = 1;
+  // Past this, the compiler recomputes values to save memory. Without it, it never does.
+  std::optional<Bytes> capacity{};
+};
+
+// All that a search needs of a candidate.
+struct Footprint {
+  ProgramTotals totals;
+  std::optional<double> step_seconds{};  // unknown without a kind of device
+};
+
+struct Estimate {
+  Profile profile;  // its totals are the footprint's
+  std::optional<double> step_seconds{};
+  std::vector<std::string> doubts{};  // what was not understood, and widened the range
+};
+
+// These throw Error for a program that contradicts itself.
+Footprint footprint_of(const Program& lowered, const Target& target);
+Estimate estimate_of(const Program& lowered, const Target& target);
+
+}  // namespace hbmfit
