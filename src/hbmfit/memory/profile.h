@@ -47,6 +47,8 @@ struct Buffer {
 
   // Of the temporaries too small to be listed: what the end of the list suggests that they are.
   std::optional<Role> likely_role{};
+
+  std::string sharding{};  // in words, where the input states it: "split 4 x 2", "replicated"
 };
 
 Bytes total_of(const Buffer& buffer);
@@ -140,6 +142,7 @@ struct Profile {
   std::vector<Stay> stays{};
   std::vector<Phase> phases{};  // of each step
   bool is_predicted = false;    // the program was not compiled: we did the compiler's work
+  std::vector<std::string> step_names{};  // beside `phases`: each step's instruction
 };
 
 struct Row {
