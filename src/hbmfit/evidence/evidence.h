@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -51,6 +52,9 @@ struct Clue {
   std::string operation{};
 };
 
+struct Listing;  // evidence/listing.h
+struct Watch;    // evidence/watch.h
+
 // What some logs say about one job.
 struct Evidence {
   Failure failure;              // the one to explain; of kind `none` if there is none
@@ -63,6 +67,9 @@ struct Evidence {
   bool went_on = false;               // steps were logged after its last report
   std::vector<Figure> memory_in_use;  // as logged from step to step
   std::vector<std::string> warnings;  // about the input itself
+
+  std::shared_ptr<const Listing> listing{};  // who held the devices; null if nothing says
+  std::shared_ptr<const Watch> watch{};      // null unless the job was watched as it ran
 };
 
 const Clue* find_clue(const Evidence& evidence, Clue::Kind kind);
