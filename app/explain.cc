@@ -1,7 +1,6 @@
 #include "hbmfit/api/explain.h"
 
 #include "command.h"
-#include "hbmfit/api/argument.h"
 #include "hbmfit/base/error.h"
 #include "report_options.h"
 #include "terminal.h"
@@ -17,20 +16,14 @@ std::vector<std::string> inputs_of(const Arguments& arguments) {
 }
 
 int run(const Arguments& arguments) {
-  const Output output = output_of(arguments);
-  View view{.top = top_of(arguments)};
-  if (const auto keys = value_of(arguments, "--by"))
-    view.by = read_argument("--by", *keys, parse_keys);
-  const Report report =
-      explain(inputs_of(arguments), {.framework = value_of(arguments, "--framework"),
-                                     .hardware = value_of(arguments, "--on"),
-                                     .memory = value_of(arguments, "--memory"),
-                                     .module = value_of(arguments, "--module")});
-  print(output == Output::json       ? report_json(report, view)
-        : output == Output::markdown ? report_markdown(report, view)
-                                     : report_text(report, terminal_style(), view));
+  const Presentation presentation = presentation_of(arguments);
+  Report report = explain(inputs_of(arguments), {.framework = value_of(arguments, "--framework"),
+                                                 .hardware = value_of(arguments, "--on"),
+                                                 .memory = value_of(arguments, "--memory"),
+                                                 .module = value_of(arguments, "--module")});
   const bool failed = report.evidence.failure.kind != FailureKind::none ||
                       (report.profile.is_whole && report.verdict != Verdict::fits);
+  present(std::move(report), presentation);
   return failed && arguments.contains("--check") ? exit_check_failed : exit_answered;
 }
 
@@ -45,26 +38,21 @@ Command explain_command() {
   hbmfit run.ipynb --on a100 --markdown
   hbmfit /tmp/dump --on h100 --check
   hbmfit /tmp/dump --by phase,source)",
-      .options = {{.name = "INPUT",
-                   .value_name = "PATH",
-                   .help = "Logs, notebooks, XLA dumps or profiles of one job, folders of them, or "
-                           "- for standard input",
-                   .many = true},
-                  {"--framework", "F",
-                   "Word the advice for jax, maxtext, levanter, torch-xla, vllm, tensorflow, "
-                   "pytorch or iree"},
-                  {"--on", "HW", "The hardware, where the log does not show it: v4-8, v5e, h100:8"},
-                  {"--memory", "SIZE",
-                   "What the job may use of each device, where the log does not say: 24GiB"},
-                  {"--module", "NAME",
-                   "Which module of a dump, if not the largest: its name or number"},
-                  {"--by", "KEYS",
-                   "Group by role, source, phase, shape or operation; several nest: phase,role"},
-                  {"--top", "N", "How many buffers, or groups, to show"},
-                  {"--check", "",
-                   "Exit with status 1 if a failure is found, or a program is not known to fit"},
-                  markdown_option(),
-                  json_option()},
+      .options = with_report_options(
+          {{.name = "INPUT",
+            .value_name = "PATH",
+            .help = "Logs, notebooks, XLA dumps or profiles of one job, folders of them, or "
+                    "- for standard input",
+            .many = true},
+           {"--framework", "F",
+            "Word the advice for jax, maxtext, levanter, torch-xla, vllm, tensorflow, "
+            "pytorch or iree"},
+           {"--on", "HW", "The hardware, where the log does not show it: v4-8, v5e, h100:8"},
+           {"--memory", "SIZE",
+            "What the job may use of each device, where the log does not say: 24GiB"},
+           {"--module", "NAME", "Which module of a dump, if not the largest: its name or number"},
+           {"--check", "",
+            "Exit with status 1 if a failure is found, or a program is not known to fit"}}),
       .run = run};
 }
 

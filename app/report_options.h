@@ -1,11 +1,17 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "command.h"
+#include "hbmfit/report/report.h"
+#include "terminal.h"
 
-// The options that every report has. These throw Error on a bad value.
+// The options that every report has, and what they do. These throw Error on a bad value.
 namespace hbmfit::app {
 
 enum class Output { text, markdown, json };
@@ -16,5 +22,33 @@ std::optional<std::size_t> top_of(const Arguments& arguments);
 inline Option markdown_option() {
   return {"--markdown", "", "Print Markdown, for an issue or a forum"};
 }
+
+inline Option html_option() {
+  return {"--html", "FILE", "Also write one page that opens offline; - prints only the page"};
+}
+
+inline Option redact_option() {
+  return {"--redact", "", "Leave out user and host names and home folders, to post in public"};
+}
+
+// A command's own options, and then --by, --top, --markdown, --json, --html and --redact.
+std::vector<Option> with_report_options(std::vector<Option> own);
+
+struct Presentation {
+  Output output = Output::text;
+  View view{};
+  std::optional<std::string> page{};  // the file to write; ask for the history if there is one
+  bool redact = false;
+};
+
+// Call it before the work, so that a slip in an option does not wait for a long log.
+Presentation presentation_of(const Arguments& arguments);
+
+// Prints the report, and writes its page if one is asked for.
+void present(Report report, const Presentation& presentation, Channel channel = Channel::output);
+
+// The same for any answer. It is printed even if the page cannot be written.
+void present(std::string_view answer, const std::function<std::string()>& make_page,
+             const Presentation& presentation, Channel channel = Channel::output);
 
 }  // namespace hbmfit::app

@@ -19,21 +19,25 @@ std::string_view variable(const char* name) {
   return value == nullptr ? "" : value;
 }
 
+std::FILE* file_of(Channel channel) { return channel == Channel::output ? stdout : stderr; }
+
 }  // namespace
 
-void print(std::string_view text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+void print(std::string_view text, Channel channel) {
+  std::FILE* const file = file_of(channel);
+  if (std::fwrite(text.data(), 1, text.size(), file) != text.size() || std::fflush(file) != 0) {
     throw Error("cannot write the output: " + std::generic_category().message(errno));
   }
 }
 
-TextStyle terminal_style() {
+TextStyle terminal_style(Channel channel) {
   constexpr std::size_t narrowest = 60;
   TextStyle style;
-  if (isatty(STDOUT_FILENO) == 0) return style;
+  const int descriptor = fileno(file_of(channel));
+  if (isatty(descriptor) == 0) return style;
   style.colour = variable("NO_COLOR").empty() && variable("TERM") != "dumb";
   winsize window{};
-  if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0) {
+  if (ioctl(descriptor, TIOCGWINSZ, &window) == 0 && window.ws_col > 0) {
     style.width = std::clamp<std::size_t>(window.ws_col, narrowest, style.width);
   }
   return style;

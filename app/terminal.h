@@ -6,11 +6,13 @@
 
 namespace hbmfit::app {
 
-// Writes to standard output. Throws Error if that fails, as on a full disk.
-void print(std::string_view text);
+enum class Channel { output, error };
+
+// Throws Error if the write fails, as on a full disk.
+void print(std::string_view text, Channel channel = Channel::output);
 
 // Colour on a terminal unless NO_COLOR is set, and the terminal's width up to the usual one.
-TextStyle terminal_style();
+TextStyle terminal_style(Channel channel = Channel::output);
 
 bool standard_input_is_terminal();
 

@@ -1,0 +1,86 @@
+#include "hbmfit/report/redact.h"
+
+#include <unordered_map>
+
+namespace hbmfit {
+namespace {
+
+// Every text of a report that may hold words from its input.
+struct Texts {
+  std::vector<std::string*> all;
+
+  template <typename... Parts>
+  void add_each(Parts&... parts) {
+    (add(parts), ...);
+  }
+  template <typename Part>
+  void add(std::vector<Part>& parts) {
+    for (Part& part : parts) add(part);
+  }
+  template <typename Part>
+  void add(std::optional<Part>& part) {
+    if (part) add(*part);
+  }
+
+  void add(std::string& text) {
+    if (!text.empty()) all.push_back(&text);
+  }
+  void add(Frame& frame) { add_each(frame.file, frame.function, frame.code); }
+  void add(ListedBuffer& buffer) { add_each(buffer.name, buffer.op_name, buffer.source_file); }
+  void add(Failure& failure) {
+    add_each(failure.input, failure.quote, failure.buffers, failure.boundary);
+    for (auto& [detail, text] : failure.details) add(text);
+  }
+  void add(Evidence& evidence) {
+    add_each(evidence.failure, evidence.others, evidence.frames, evidence.warnings);
+  }
+  void add(Buffer& buffer) {
+    add_each(buffer.meaning, buffer.name, buffer.source, buffer.operation);
+  }
+  void add(Stay& stay) { add(stay.buffer); }
+  void add(Profile& profile) {
+    add_each(profile.name, profile.buffers, profile.uncounted, profile.other_peaks, profile.stays,
+             profile.timeline.peak_name, profile.step_names);
+  }
+  void add(Fix& fix) { add_each(fix.title, fix.how, fix.price); }
+  void add(Remedy& remedy) { add(remedy.fixes); }
+  void add(Finding& finding) { add_each(finding.summary, finding.evidence, finding.fixes); }
+  void add(Missing& missing) { add_each(missing.what, missing.how); }
+  void add(Diagnosis& diagnosis) {
+    add_each(diagnosis.headline, diagnosis.findings, diagnosis.remedy, diagnosis.surer_remedy,
+             diagnosis.notes, diagnosis.missing);
+  }
+  void add(ModuleSummary& module) { add_each(module.name, module.input); }
+  void add(Setup& setup) { add(setup.settings); }
+  void add(Plan& plan) { add_each(plan.summary, plan.setup, plan.profile, plan.how); }
+  void add(Search& search) { add_each(search.plans, search.obstacle); }
+  void add(Difference& difference) { add(difference.source); }
+};
+
+// A name that one text gives away is taken out of all the others too.
+template <typename... Parts>
+void redact(Identity& identity, Parts&... parts) {
+  Texts texts;
+  texts.add_each(parts...);
+  std::unordered_map<std::string, std::string> results;
+  for (const std::string* text : texts.all) {
+    if (results.try_emplace(*text).second) learn_names(*text, identity);
+  }
+  for (auto& [text, result] : results) result = redacted(text, identity);
+  for (std::string* text : texts.all) *text = results.at(*text);
+}
+
+}  // namespace
+
+Report redacted(Report report, Identity known) {
+  redact(known, report.evidence, report.modules, report.profile, report.diagnosis, report.warnings,
+         report.setup, report.search);
+  return report;
+}
+
+DiffReport redacted(DiffReport report, Identity known) {
+  redact(known, report.before, report.after, report.sources, report.warnings);
+  return report;
+}
+
+}  // namespace hbmfit
