@@ -1,0 +1,1 @@
+"""How close `hbmfit estimate` comes to what the real compilers assign."""

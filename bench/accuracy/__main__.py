@@ -1,0 +1,80 @@
+"""Usage: python -m bench.accuracy compile|dump|report ..., or through bench/accuracy/run."""
+
+import argparse
+import json
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from . import report, store
+
+DEFAULT_DATA = Path(__file__).parents[2] / "build" / "accuracy" / "cases"
+
+
+def compile_missing(root: Path, backend: str, halves: list[str], names: list[str]) -> bool:
+    from . import compiler, programs  # `report` runs without JAX
+
+    again = [programs.find(name) for name in names]
+    failed = []
+    for half in halves:
+        for case in programs.cases(half):
+            if backend == "tpu" and case.tpu is None:
+                continue
+            folder = store.case_folder(root, half, case.name, backend)
+            wanted = case in again if names else not (folder / "expect.json").exists()
+            if wanted and not compiler.compile_case(case, backend, folder):
+                failed.append(case.name)
+    if failed:
+        print(f"did not compile: {', '.join(failed)}", file=sys.stderr)
+    return not failed
+
+
+def dump(program: str, backend: str, folder: Path, *, triton: bool) -> None:
+    from . import compiler, programs
+
+    if Path(program).is_file():
+        if backend == "tpu":
+            sys.exit("a file can only be compiled for the GPU")
+        figures = compiler.dump_stablehlo(store.read_text(Path(program)), folder, triton=triton)
+    else:
+        case = programs.find(program)
+        if backend == "tpu" and case.tpu is None:
+            sys.exit(f"{program} names no TPU")
+        figures = compiler.dump_case(
+            case if triton else replace(case, triton=False), backend, folder
+        )
+    print(json.dumps(figures, indent=1))
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="bench/accuracy/run")
+    steps = parser.add_subparsers(dest="step", required=True)
+    compiling = steps.add_parser("compile", help="compile the cases that are not there yet")
+    compiling.add_argument("names", nargs="*", help="compile these, even if they are there")
+    dumping = steps.add_parser("dump", help="compile one case, keeping the result of every pass")
+    dumping.add_argument("program", help="the name of a case, or a file of StableHLO text")
+    dumping.add_argument("--no-triton", action="store_true", help="send every matmul to cuBLAS")
+    dumping.add_argument("folder", type=Path)
+    reporting = steps.add_parser("report", help="hold hbmfit's estimates against the compiler")
+    reporting.add_argument("binary", type=Path)
+    for step in (compiling, dumping):
+        step.add_argument("--tpu", dest="backend", action="store_const", const="tpu", default="gpu")
+    for step in (compiling, reporting):
+        step.add_argument("--data", type=Path, default=DEFAULT_DATA)
+        step.add_argument("--half", choices=store.HALVES, help="default: both")
+    return parser.parse_args()
+
+
+def main() -> bool:
+    options = parse_arguments()
+    if options.step == "dump":
+        dump(options.program, options.backend, options.folder, triton=not options.no_triton)
+        return True
+    halves = [options.half] if options.half else list(store.HALVES)
+    if options.step == "compile":
+        return compile_missing(options.data, options.backend, halves, options.names)
+    return report.print_report(options.binary, options.data, halves)
+
+
+if __name__ == "__main__":
+    sys.exit(0 if main() else 1)

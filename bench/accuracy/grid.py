@@ -1,0 +1,77 @@
+"""Abstract arrays on a mesh. Axes that the mesh lacks are ignored, so a program suits any mesh."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .libraries import Array, Tree, f32, jax, jnp, lax, np
+
+Axes = str | tuple[str, ...] | None
+ROWS = ("data", "fsdp")  # the axes that split a batch
+
+
+@dataclass(frozen=True)
+class Grid:
+    devices: Sequence[Any]
+    sizes: Mapping[str, int]  # empty for a program with no mesh
+
+    @property
+    def mesh(self) -> Any:
+        devices = np.array(self.devices).reshape(*self.sizes.values())
+        return jax.sharding.Mesh(devices, tuple(self.sizes))
+
+    def spec(self, *dims: Axes) -> Any:
+        named = ((axes,) if isinstance(axes, str) else axes or () for axes in dims)
+        return jax.P(*(tuple(a for a in axes if a in self.sizes) or None for axes in named))
+
+    def sharding(self, *dims: Axes) -> Any:
+        if not self.sizes:
+            return jax.sharding.SingleDeviceSharding(self.devices[0])
+        return jax.NamedSharding(self.mesh, self.spec(*dims))
+
+    def array(self, shape: Sequence[int], dtype: Any = f32, *dims: Axes) -> Array:
+        return jax.ShapeDtypeStruct(tuple(shape), dtype, sharding=self.sharding(*dims))
+
+    def key(self) -> Array:
+        """A threefry key."""
+        return self.array((2,), jnp.uint32)
+
+    def constrain(self, x: Array, *dims: Axes) -> Array:
+        return lax.with_sharding_constraint(x, self.sharding(*dims)) if self.sizes else x
+
+    def manual(self, body: Callable[..., Tree], inputs: Tree, outputs: Tree) -> Any:
+        return jax.shard_map(
+            body, mesh=self.mesh, in_specs=inputs, out_specs=outputs, check_vma=False
+        )
+
+    def by_name(self, tree: Tree, rules: Mapping[str, tuple[Axes, ...]]) -> Tree:
+        """A matrix with a rule's name in its path has its last dimensions split by that rule."""
+
+        def place(path: Any, leaf: Array) -> Array:
+            names = jax.tree_util.keystr(path, simple=True, separator="/").split("/")
+            dims = next((rules[name] for name in names if name in rules), ())
+            if "bias" in names:
+                dims = ()
+            return self.array(leaf.shape, leaf.dtype, *[None] * (leaf.ndim - len(dims)), *dims)
+
+        return jax.tree.map_with_path(place, tree)
+
+    def by_size(self, tree: Tree, axis: str = "fsdp") -> Tree:
+        """Each matrix is split along its longest dimension that any usual axis size divides."""
+
+        def place(leaf: Array) -> Array:
+            even = [d for d in range(leaf.ndim) if leaf.shape[d] % 64 == 0]
+            if leaf.ndim < 2 or not even:
+                return self.array(leaf.shape, leaf.dtype)
+            longest = max(even, key=lambda d: int(leaf.shape[d]))
+            return self.array(leaf.shape, leaf.dtype, *[None] * longest, axis)
+
+        return jax.tree.map(place, tree)
+
+
+def shardings(tree: Tree) -> Tree:
+    return jax.tree.map(lambda leaf: leaf.sharding, tree)
+
+
+def specs(tree: Tree) -> Tree:
+    return jax.tree.map(lambda leaf: leaf.sharding.spec, tree)
