@@ -1,12 +1,24 @@
 #include "hbmfit/read/format.h"
 
+#include "hbmfit/base/error.h"
 #include "hbmfit/base/text.h"
+#include "hbmfit/read/mlir/mlir.h"
 #include "hbmfit/read/proto/proto.h"
+#include "hbmfit/read/saved_graphs.h"
 
 namespace hbmfit {
 namespace {
 
+bool is_alias(std::string_view line) { return line.starts_with('#') || line.starts_with('!'); }
+
+// A bug report may quote a module before it gives the message.
+bool reports_failure(std::string_view head) {
+  return contains_any(head, {"RESOURCE_EXHAUSTED", "INVALID_ARGUMENT", "FAILED_PRECONDITION",
+                             "INTERNAL;", "ut of memory", " error: ", "Traceback ("});
+}
+
 Format format_of_text(std::string_view head) {
+  if (looks_like_saved_graphs(head)) return Format::saved_graphs;
   // A title, a shell prompt or a Markdown fence may come first; a failure's message may not.
   constexpr int most_lines_before = 8;
   int seen = 0;
@@ -16,9 +28,9 @@ Format format_of_text(std::string_view head) {
     if (line == "BufferAssignment:") return Format::assignment;
     if (seen == 0 && (line.starts_with("Memory Space:") || line.starts_with("Total bytes used:")))
       return Format::usage_report;
-    if (seen == 0 &&
-        (line.starts_with("module ") || line.starts_with("#loc") || line.starts_with("func.func ")))
-      return Format::mlir;
+    if (starts_mlir(line) && (!is_alias(line) || contains_any(line, {"loc(", "<"})))
+      return seen > 0 && reports_failure(head) ? Format::log : Format::mlir;
+    if (line.starts_with("//")) continue;  // a licence, or the name of a pass
     if (contains_any(lower(line), {"memory", "exhausted", "error"}) ||
         (!line.empty() && ++seen > most_lines_before))
       break;
@@ -30,6 +42,12 @@ Format format_of_text(std::string_view head) {
 
 Input identify(std::unique_ptr<Stream> stored) {
   Peeked bytes = peek(unzipped(std::move(stored)));
+  if (bytes.head.starts_with("ML\xEFR")) {
+    throw Error(
+        "is MLIR bytecode, and hbmfit reads MLIR as text. Print it with `iree-opt FILE` or "
+        "`stablehlo-translate --deserialize FILE`; in JAX, save lowered.as_text(debug_info=True) "
+        "or exported.mlir_module()");
+  }
   if (looks_like_proto(bytes.head)) return {Format::proto, std::move(bytes.stream)};
   Peeked text = peek(decode_text(std::move(bytes.stream)));
   return {format_of_text(text.head), std::move(text.stream),

@@ -6,7 +6,7 @@
 
 namespace hbmfit {
 
-enum class Format { log, hlo, assignment, usage_report, proto, mlir };
+enum class Format { log, hlo, assignment, usage_report, proto, mlir, saved_graphs };
 
 // An input whose kind is known, with none of it consumed.
 struct Input {

@@ -8,6 +8,7 @@
 #include "hbmfit/base/limits.h"
 #include "hbmfit/base/text.h"
 #include "hbmfit/program/attribute_text.h"
+#include "hbmfit/program/named_meshes.h"
 #include "hbmfit/program/storage.h"
 #include "hbmfit/read/hlo/hlo.h"
 #include "hbmfit/read/hlo/name_table.h"
@@ -129,18 +130,11 @@ class ModuleReader {
     }
   }
 
-  // `{xla.sdy.meshes={mesh = #sdy.mesh<["data"=2, "ring"=4]>}}`, in which the value may be a string.
   void read_meshes(std::string_view text) {
-    constexpr std::string_view opening = " = #sdy.mesh<";
-    for (std::size_t at = 0; (at = text.find(opening, at)) != npos; at += opening.size()) {
-      const std::size_t name = text.find_last_of("{ ", at - 1) + 1;
-      const std::string_view axes = text.substr(at + opening.size());
-      try {
-        program_.meshes.push_back({std::string(text.substr(name, at - name)),
-                                   parse_shardy_mesh(axes.substr(0, axes.find('>')))});
-      } catch (const Error& error) {
-        input_.fail(axes, fmt::format("expected a mesh; in it, {}", error.what()));
-      }
+    try {
+      program_.meshes = meshes_in(text);
+    } catch (const Error& error) {
+      input_.fail(text, fmt::format("expected a mesh; in it, {}", error.what()));
     }
   }
 

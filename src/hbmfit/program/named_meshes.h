@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "hbmfit/program/program.h"
+
+// A module's `xla.sdy.meshes` attribute: `{mesh = #sdy.mesh<["data"=2, "ring"=4]>}`.
+namespace hbmfit {
+
+// Every mesh in `text`, whose quotation marks may be escaped. Throws Error.
+std::vector<NamedMesh> meshes_in(std::string_view text);
+
+std::string meshes_text(const std::vector<NamedMesh>& meshes);
+
+}  // namespace hbmfit

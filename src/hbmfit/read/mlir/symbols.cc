@@ -1,0 +1,77 @@
+#include "hbmfit/read/mlir/symbols.h"
+
+#include <algorithm>
+
+namespace hbmfit::mlir {
+namespace {
+
+// `(a, b)`, or one alone. Only in brackets may it have attributes.
+std::vector<Argument> arguments_in(const Document& document, Terms terms) {
+  std::vector<Argument> arguments;
+  if (terms.empty()) return arguments;
+  for (const Terms item :
+       items_of(terms[0].kind == Kind::parentheses ? terms[0].inside() : terms.first(1)))
+    arguments.push_back(argument_of(document, item));
+  return arguments;
+}
+
+void add_attributes(std::optional<Terms> list, std::vector<Argument>& arguments) {
+  const auto items = items_of(inside_first(list.value_or(Terms()), Kind::brackets));
+  for (std::size_t i = 0; i < std::min(items.size(), arguments.size()); ++i)
+    arguments[i].attributes = inside_first(items[i], Kind::braces);
+}
+
+Function function_of(const Document& document, const Operation& operation) {
+  Function function{.name = symbol_of(document, operation), .operation = &operation};
+  if (!operation.regions.empty()) function.body = operation.regions[0];
+  if (!operation.is_generic) {
+    const Term* const arguments = first_of(operation.terms, Kind::parentheses);
+    if (arguments == nullptr) document.fail(operation.name, "expected a function's arguments");
+    function.is_public = !is(operation.terms[0], "private") && !is(operation.terms[0], "nested");
+    function.arguments = arguments_in(document, {arguments, 1});
+    function.results = arguments_in(document, after(operation.terms, "->"));
+    return function;
+  }
+  const auto attribute = [&](std::string_view name) {
+    return attribute_of(document, operation, {name});
+  };
+  const auto visibility = attribute("sym_visibility");
+  function.is_public = !visibility || enumerator_of(*visibility) == "public";
+  const Terms type = attribute("function_type").value_or(Terms());
+  function.results = arguments_in(document, after(type, "->"));
+  if (function.body.empty()) {
+    function.arguments = arguments_in(document, type);
+  } else {
+    for (const Terms item : items_of(function.body[0].arguments))
+      function.arguments.push_back(argument_of(document, item));
+  }
+  add_attributes(attribute("arg_attrs"), function.arguments);
+  add_attributes(attribute("res_attrs"), function.results);
+  return function;
+}
+
+bool is_function(const Operation& operation) { return mnemonic_of(operation) == "func"; }
+bool is_module(const Operation& operation) { return mnemonic_of(operation) == "module"; }
+
+}  // namespace
+
+std::string symbol_of(const Document& document, const Operation& operation) {
+  if (const Term* const symbol = first_of(operation.terms, Kind::symbol))
+    return unquoted(symbol->text);
+  return enumerator_of(attribute_of(document, operation, {"sym_name"}).value_or(Terms()));
+}
+
+Module module_of(const Document& document) {
+  Module module{.members = document.operations()};
+  while (std::ranges::none_of(module.members, is_function)) {
+    const auto inner = std::ranges::find_if(module.members, is_module);
+    if (inner == module.members.end() || inner->regions.empty() || inner->regions[0].empty()) break;
+    module = {symbol_of(document, *inner), &*inner, inner->regions[0][0].operations};
+  }
+  for (const Operation& member : module.members) {
+    if (is_function(member)) module.functions.push_back(function_of(document, member));
+  }
+  return module;
+}
+
+}  // namespace hbmfit::mlir

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "hbmfit/read/mlir/terms.h"
+
+namespace hbmfit::mlir {
+
+// A `func.func` or a `util.func`.
+struct Function {
+  std::string name;
+  bool is_public = true;
+  std::vector<Argument> arguments{};
+  std::vector<Argument> results{};
+  Region body{};  // empty if it is only declared
+  const Operation* operation = nullptr;
+};
+
+// The first module of a file; or, if there is none, the file.
+struct Module {
+  std::string name;
+  const Operation* operation = nullptr;
+  std::span<const Operation> members{};
+  std::vector<Function> functions{};
+};
+
+Module module_of(const Document& document);
+
+// The name that an operation defines, or "".
+std::string symbol_of(const Document& document, const Operation& operation);
+
+}  // namespace hbmfit::mlir
