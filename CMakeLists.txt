@@ -18,6 +18,7 @@ endif()
 
 include(cmake/Dependencies.cmake)
 include(cmake/Embed.cmake)
+include(cmake/Page.cmake)
 
 # The library's own bounds checks stay on in release builds: input is other people's text.
 add_library(hbmfit_options INTERFACE)
@@ -31,7 +32,9 @@ target_compile_options(hbmfit_options INTERFACE
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/hbmfit/*.cc)
 file(GLOB data_files CONFIGURE_DEPENDS data/*.json)
 hbmfit_embed(data_sources ${data_files})
-add_library(hbmfit STATIC ${library_sources} ${data_sources})
+hbmfit_embed_page(page_source ${PROJECT_SOURCE_DIR}/src/page page.css
+  data.js dom.js state.js plot.js timeline.js heap.js charts.js table.js controls.js main.js)
+add_library(hbmfit STATIC ${library_sources} ${data_sources} ${page_source})
 add_library(hbmfit::hbmfit ALIAS hbmfit)
 target_include_directories(hbmfit PUBLIC src)
 target_compile_features(hbmfit PUBLIC cxx_std_20)

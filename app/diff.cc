@@ -1,6 +1,8 @@
 #include "hbmfit/api/diff.h"
 
 #include "command.h"
+#include "hbmfit/report/page.h"
+#include "hbmfit/report/redact.h"
 #include "report_options.h"
 #include "terminal.h"
 
@@ -8,14 +10,17 @@ namespace hbmfit::app {
 namespace {
 
 int run(const Arguments& arguments) {
-  const Output output = output_of(arguments);
-  const auto top = top_of(arguments);
-  const DiffReport report =
+  const Presentation presentation = presentation_of(arguments);
+  const auto& top = presentation.view.top;
+  DiffReport report =
       diff(value_of(arguments, "BEFORE").value(), value_of(arguments, "AFTER").value(),
            {.module = value_of(arguments, "--module"), .budget = value_of(arguments, "--budget")});
-  print(output == Output::json       ? diff_json(report)
-        : output == Output::markdown ? diff_markdown(report, top)
-                                     : diff_text(report, terminal_style(), top));
+  if (presentation.redact) report = redacted(std::move(report), local_identity());
+  present(
+      presentation.output == Output::json       ? diff_json(report)
+      : presentation.output == Output::markdown ? diff_markdown(report, top)
+                                                : diff_text(report, terminal_style(), top),
+      [&] { return diff_html(report); }, presentation);
   return arguments.contains("--check") && is_over_budget(report) ? exit_check_failed
                                                                  : exit_answered;
 }
@@ -37,7 +42,9 @@ Command diff_command() {
                   {"--check", "",
                    "Exit with status 1 if it grew by more than the budget, or with none, at all"},
                   markdown_option(),
-                  json_option()},
+                  json_option(),
+                  html_option(),
+                  redact_option()},
       .run = run};
 }
 

@@ -1,18 +1,23 @@
 #include "hbmfit/api/mesh.h"
 
 #include "command.h"
+#include "hbmfit/report/page.h"
+#include "report_options.h"
 #include "terminal.h"
 
 namespace hbmfit::app {
 namespace {
 
 int run(const Arguments& arguments) {
+  const Presentation presentation = presentation_of(arguments);
   const MeshReport report = place_mesh({.hardware = value_of(arguments, "HW").value(),
                                         .mesh = value_of(arguments, "--mesh").value(),
                                         .topology = value_of(arguments, "--topology"),
                                         .dcn = value_of(arguments, "--dcn"),
                                         .slices = value_of(arguments, "--slices")});
-  print(arguments.contains("--json") ? mesh_json(report) : mesh_text(report, terminal_style()));
+  present(
+      presentation.output == Output::json ? mesh_json(report) : mesh_text(report, terminal_style()),
+      [&] { return mesh_html(report); }, presentation);
   return exit_answered;
 }
 
@@ -29,7 +34,8 @@ Command mesh_command() {
                       {"--topology", "XxYxZ", "The slice's chips, if not in the default shape"},
                       {"--slices", "N", "So many slices, all of which --mesh spans"},
                       {"--dcn", "M", "The slices along each axis; --mesh is then one slice's"},
-                      json_option()},
+                      json_option(),
+                      html_option()},
           .run = run};
 }
 

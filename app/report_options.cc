@@ -10,6 +10,7 @@
 #include "hbmfit/base/error.h"
 #include "hbmfit/base/output.h"
 #include "hbmfit/base/text.h"
+#include "hbmfit/report/page.h"
 #include "hbmfit/report/redact.h"
 
 namespace hbmfit::app {
@@ -67,6 +68,7 @@ std::vector<Option> with_report_options(std::vector<Option> own) {
               {"--top", "N", "How many buffers, or groups, to show"},
               markdown_option(),
               json_option(),
+              html_option(),
               redact_option()});
   return own;
 }
@@ -87,11 +89,12 @@ Presentation presentation_of(const Arguments& arguments) {
 void present(Report report, const Presentation& presentation, Channel channel) {
   if (presentation.redact) report = redacted(std::move(report), local_identity());
   const View& view = presentation.view;
-  print(presentation.output == Output::json ? report_json(report, view)
-        : presentation.output == Output::markdown
-            ? report_markdown(report, view)
-            : report_text(report, terminal_style(channel), view),
-        channel);
+  present(
+      presentation.output == Output::json ? report_json(report, view)
+      : presentation.output == Output::markdown
+          ? report_markdown(report, view)
+          : report_text(report, terminal_style(channel), view),
+      [&] { return report_html(report, view); }, presentation, channel);
 }
 
 void present(std::string_view answer, const std::function<std::string()>& make_page,

@@ -31,6 +31,7 @@ struct Tenancy {
   std::vector<const PlacedValue*> values;
   LiveRange range;
   Bytes size;
+  Bytes offset;  // as if the allocations of temporaries lay end to end
   Role role = Role::activations;
 };
 
@@ -39,6 +40,7 @@ struct Tenancy {
 std::vector<Tenancy> tenancies_of(const Program& program, const Lineage& lineage,
                                   const MemoryMap& map) {
   std::vector<Tenancy> tenancies;
+  Bytes base;
   for (std::size_t a = 0; a < map.ranges.size(); ++a) {
     const Allocation& allocation = map.assignment.allocations[a];
     if (!allocation.is_temporary || allocation.space != 0) continue;
@@ -69,8 +71,9 @@ std::vector<Tenancy> tenancies_of(const Program& program, const Lineage& lineage
         continue;
       }
       if (last != nullptr) last->range.last = std::min(last->range.last, range.first - 1);
-      tenancies.push_back({{&value}, range, value.size});
+      tenancies.push_back({{&value}, range, value.size, base + value.offset});
     }
+    base += allocation.size;
   }
   std::erase_if(tenancies,
                 [](const Tenancy& tenancy) { return tenancy.range.last < tenancy.range.first; });
@@ -97,9 +100,22 @@ std::int32_t fullest_step(const std::vector<Bytes>& live) {
   return static_cast<std::int32_t>(std::ranges::max_element(live) - live.begin());
 }
 
+// Of one array's `sharding={devices=[4,1,2]<=[8] last_tile_dim_replicate}`.
+std::string sharding_in_words(const Instruction& instruction) {
+  const std::string_view text = attribute_of(instruction, "sharding").value_or("");
+  if (text.starts_with("{replicated")) return "replicated";
+  if (!text.starts_with("{devices=[") || contains(text, "last_tile_dims")) return {};
+  std::vector<std::int64_t> ways = integers_in(text.substr(0, text.find(']')));
+  if (ways.size() < 2 || !contains(text, "last_tile_dim_replicate"))
+    return "split " + join(ways, " x ");
+  const std::int64_t copies = ways.back();
+  ways.pop_back();
+  return fmt::format("split {}, each part on {} devices", join(ways, " x "), copies);
+}
+
 // The arguments and results, which are there throughout.
 std::vector<Buffer> lasting_buffers(const Program& program, const Lineage& lineage,
-                                    const MemoryMap& map) {
+                                    const MemoryMap& map, Coverage coverage) {
   std::vector<Buffer> buffers;
   for (std::size_t a = 0; a < map.ranges.size(); ++a) {
     const Allocation& allocation = map.assignment.allocations[a];
@@ -124,6 +140,8 @@ std::vector<Buffer> lasting_buffers(const Program& program, const Lineage& linea
       if (buffer.role != Role::attention_scores && buffer.role != Role::logits)
         buffer.role = Role::outputs;
     }
+    if (own && coverage == Coverage::whole_run)
+      buffer.sharding = sharding_in_words(instruction_at(program, allocation.values[*own].place));
     buffer.origin = allocation.parameter ? Origin::argument : Origin::output;
     buffer.bytes = allocation.size;
     buffer.padding = std::min(buffer.padding, buffer.bytes);
@@ -183,6 +201,19 @@ Timeline timeline_of(const Program& program, const Lineage& lineage, const Memor
   return timeline;
 }
 
+void add_whole_run(const Program& program, const Lineage& lineage, const MemoryMap& map,
+                   const std::vector<Tenancy>& tenancies, Profile& profile) {
+  profile.stays.reserve(tenancies.size());
+  for (const Tenancy& tenancy : tenancies) {
+    profile.stays.push_back({describe_buffer(program, lineage, tenancy.values), tenancy.offset,
+                             tenancy.range.first, tenancy.range.last});
+  }
+  for (const Place place : map.schedule) {
+    profile.phases.push_back(phase_at(program, lineage, place));
+    profile.step_names.emplace_back(instruction_at(program, place).name);
+  }
+}
+
 void adopt_reported_total(Bytes reported, const Program& program, ProgramTotals& totals) {
   const Bytes temporaries = reported - *totals.constants - (totals.total - *totals.temporaries);
   // The report has no names to check, so it must be near the prediction.
@@ -226,7 +257,8 @@ ProgramTotals totals_of(const Assignment& assignment) {
   return totals;
 }
 
-Profile profile_of(CompiledProgram compiled, Backend backend, std::optional<Bytes> reported_total) {
+Profile profile_of(CompiledProgram compiled, Backend backend, std::optional<Bytes> reported_total,
+                   Coverage coverage) {
   const Program& program = compiled.program;
   const bool is_exact = compiled.assignment.has_value();
   // Neither needs the other, and each takes a good part of the time.
@@ -256,7 +288,7 @@ Profile profile_of(CompiledProgram compiled, Backend backend, std::optional<Byte
   });
   const std::vector<Bytes> live = live_bytes(tenancies, map.schedule.size());
   const std::int32_t peak = fullest_step(live);
-  const std::vector<Buffer> lasting = folded(lasting_buffers(program, lineage, map));
+  const std::vector<Buffer> lasting = folded(lasting_buffers(program, lineage, map, coverage));
   const auto buffers_at = [&](std::int32_t step) {
     std::vector<Buffer> buffers = lasting;
     std::ranges::move(temporaries_at(program, lineage, tenancies, step, *totals.temporaries),
@@ -269,6 +301,7 @@ Profile profile_of(CompiledProgram compiled, Backend backend, std::optional<Byte
                                "gaps between the temporaries", Basis::derived});
   }
   profile.timeline = timeline_of(program, lineage, map, live, totals.total - *totals.temporaries);
+  if (coverage == Coverage::whole_run) add_whole_run(program, lineage, map, tenancies, profile);
 
   std::set<std::int32_t> steps = {peak};
   for (const auto& [role, bytes] : rows_of(profile)) {

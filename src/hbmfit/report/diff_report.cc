@@ -21,6 +21,20 @@ std::string span_of(const Difference& row) {
              : fmt::format("{} to {}", to_string(row.before), to_string(row.after));
 }
 
+Json rows_json(const std::vector<Difference>& rows) {
+  Json list = Json::array();
+  for (const auto& [role, source, before, after] : rows) {
+    list.push_back({{"role", to_string(role)},
+                    {"before_bytes", before.count},
+                    {"after_bytes", after.count},
+                    {"change_bytes", (after - before).count}});
+    if (!source.empty()) list.back()["source"] = source;
+  }
+  return list;
+}
+
+}  // namespace
+
 Outline outline_of(const DiffReport& report, std::optional<std::size_t> top) {
   const Bytes change = report.after.total - report.before.total;
   Outline outline{.is_failure = is_over_budget(report),
@@ -69,20 +83,6 @@ Outline outline_of(const DiffReport& report, std::optional<std::size_t> top) {
   if (!notes.items.empty()) outline.sections.push_back(notes);
   return outline;
 }
-
-Json rows_json(const std::vector<Difference>& rows) {
-  Json list = Json::array();
-  for (const auto& [role, source, before, after] : rows) {
-    list.push_back({{"role", to_string(role)},
-                    {"before_bytes", before.count},
-                    {"after_bytes", after.count},
-                    {"change_bytes", (after - before).count}});
-    if (!source.empty()) list.back()["source"] = source;
-  }
-  return list;
-}
-
-}  // namespace
 
 std::string diff_text(const DiffReport& report, const TextStyle& style,
                       std::optional<std::size_t> top) {

@@ -31,6 +31,9 @@ inline bool is_over_budget(const DiffReport& report) {
   return report.after.total - report.before.total > report.budget.value_or(Bytes{});
 }
 
+struct Outline;
+Outline outline_of(const DiffReport& report, std::optional<std::size_t> top);
+
 // Each ends with a newline.
 std::string diff_text(const DiffReport& report, const TextStyle& style,
                       std::optional<std::size_t> top = {});

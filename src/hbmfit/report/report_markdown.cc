@@ -21,7 +21,8 @@ std::string escaped(std::string_view raw, bool keep_code = true) {
     if (c == '`' && has_spans) {
       in_code = !in_code;
     } else if (!in_code &&
-               (contains("\\`*_[]<>|&~$#@", {&c, 1}) || text.compare(i, 3, "://") == 0)) {
+               (contains("\\`*_[]<>|&~$#@", {&c, 1}) || text.compare(i, 3, "://") == 0 ||
+                (c == '.' && lower(text.substr(i - std::min<std::size_t>(i, 3), 4)) == "www."))) {
       result += '\\';
     }
     result += c;

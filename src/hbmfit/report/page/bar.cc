@@ -1,0 +1,149 @@
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "hbmfit/base/text.h"
+#include "hbmfit/report/page/parts.h"
+
+namespace hbmfit::page {
+namespace {
+
+struct Segment {
+  std::string_view paint;  // a class of the style sheet
+  std::string label;
+  Bytes bytes;
+  bool is_role = false;  // so its buffers are in the table
+};
+
+std::vector<Segment> role_segments(const Profile& profile) {
+  std::vector<Segment> segments;
+  for (const auto& [role, bytes] : rows_of(profile))
+    segments.push_back({to_string(role), std::string(name_of(role)), bytes, true});
+  return segments;
+}
+
+// What was there when the request came, and then the request.
+std::vector<Segment> device_segments(const Profile& profile) {
+  std::vector<Segment> segments;
+  for (const bool is_request : {false, true}) {
+    for (const Buffer& buffer : profile.buffers) {
+      if ((buffer.origin == Origin::request) != is_request) continue;
+      const std::string_view paint = is_request                         ? "request"
+                                     : buffer.origin == Origin::foreign ? "foreign"
+                                                                        : to_string(buffer.role);
+      segments.push_back(
+          {paint, is_request ? "the request that was refused" : buffer.meaning, total_of(buffer)});
+    }
+  }
+  return segments;
+}
+
+std::vector<Segment> segments_of(const Report& report) {
+  const Profile& profile = report.profile;
+  if (profile.program || !report.evidence.failure.buffers.empty()) return role_segments(profile);
+  // A small request alone would make the device look empty.
+  if (profile.buffers.size() < 2 && (!profile.capacity || total_of(profile) < *profile.capacity))
+    return {};
+  return device_segments(profile);
+}
+
+Bytes constants_of(const Profile& profile) {
+  return profile.program ? profile.program->constants.value_or(Bytes{}) : Bytes{};
+}
+
+std::string strip(const std::vector<Segment>& segments, Bytes full) {
+  std::string html;
+  for (const auto& [paint, label, bytes, is_role] : segments) {
+    html += fmt::format(R"(<i class="paint {}" style="width:{}" title="{}: {}"></i>)", paint,
+                        extent(ratio(bytes, full)), escaped(label), to_string(bytes));
+  }
+  return fmt::format(R"(<div class="strip">{}</div>)", html);
+}
+
+// Its words keep to the side of the mark that has room.
+std::string caption(std::string_view look, double place, std::string_view html) {
+  return place > 0.5 ? fmt::format(R"(<p class="caption before {}" style="margin-right:{}">{}</p>)",
+                                   look, extent(1 - place), html)
+                     : fmt::format(R"(<p class="caption after {}" style="margin-left:{}">{}</p>)",
+                                   look, extent(place), html);
+}
+
+}  // namespace
+
+std::string role_strip(const Profile& profile, Bytes full) {
+  return strip(role_segments(profile), full);
+}
+
+std::string capacity_bar(const Report& report) {
+  const Profile& profile = report.profile;
+  std::vector<Segment> segments = segments_of(report);
+  if (segments.empty() || total_of(profile) == Bytes{}) return {};
+  const Bytes constants = constants_of(profile);
+  if (constants > Bytes{}) segments.push_back({"foreign", "constants", constants});
+  const Bytes total = total_of(profile);
+  const Bytes low = profile.program ? low_of(*profile.program) : total;
+  const Bytes high = profile.program ? high_of(*profile.program) : total;
+  const Bytes full = std::max(high + constants, profile.capacity.value_or(Bytes{}));
+
+  std::string above;
+  std::string marks;
+  if (profile.capacity) {
+    const double place = ratio(*profile.capacity, full);
+    above = caption("capacity", place, "capacity " + size(*profile.capacity));
+    marks = fmt::format(R"(<i class="beyond" style="left:{}"></i>)", extent(place));
+  }
+  std::string below;
+  if (profile.program) {
+    const bool has_range = profile.program->basis == Basis::estimated && low < high;
+    if (has_range) {
+      marks += fmt::format(R"(<i class="range" style="left:{};width:{}"></i>)",
+                           extent(ratio(low + constants, full)), extent(ratio(high - low, full)));
+    }
+    below = caption("need", ratio(total + constants, full),
+                    has_range ? fmt::format("needs about {}, between {} and {}", size(total),
+                                            size(low), size(high))
+                              : "needs " + size(total));
+  }
+  const std::optional<Remedy>& remedy = report.diagnosis.remedy;
+  if (remedy && remedy->total && profile.gap_is_all && profile.program) {
+    const double place = ratio(*remedy->total, full);
+    below +=
+        fmt::format(R"(<div class="strip remedy"><i style="width:{}"></i></div>)", extent(place)) +
+        caption("remedied", place, "with the remedy, about " + size(*remedy->total));
+  }
+  return fmt::format(R"(<figure id="bar">{}<div class="track">{}{}</div>{}</figure>)", above,
+                     strip(segments, full), marks, below);
+}
+
+std::string memory_key(const Report& report) {
+  const Profile& profile = report.profile;
+  std::string rows;
+  for (const auto& [paint, label, bytes, is_role] : segments_of(report)) {
+    rows += fmt::format(
+        R"(<tr{}><th scope="row"><i class="swatch paint {}"></i><span>{}</span></th><td>{}</td><td>{}</td></tr>)"
+        "\n",
+        is_role ? fmt::format(R"( data-role="{}")", paint) : "", paint, escaped(label), size(bytes),
+        is_role            ? percent(ratio(bytes, total_of(profile)))
+        : profile.capacity ? percent(ratio(bytes, *profile.capacity))
+                           : "");
+  }
+  if (rows.empty()) return {};
+  std::vector<std::string> others;
+  const auto mention = [&](std::optional<Bytes> bytes, std::string_view what) {
+    if (bytes > total_of(profile) / 1000)
+      others.push_back(fmt::format("{} {}", size(*bytes), what));
+  };
+  if (profile.program) {
+    mention(profile.program->constants, "of constants");
+    mention(profile.program->host, "on the host");
+    mention(profile.program->on_chip, "on the chip");
+  } else {
+    mention(stated(report.evidence.failure, Quantity::free), "free");
+  }
+  return fmt::format(R"(<table class="key"><tbody>{}</tbody></table>{})", rows,
+                     others.empty() ? ""
+                                    : fmt::format(R"(<p class="faint">Besides: {}.</p>)",
+                                                  join_words(others, "and")));
+}
+
+}  // namespace hbmfit::page
