@@ -20,7 +20,8 @@ int run(const Arguments& arguments) {
   Report report = explain(inputs_of(arguments), {.framework = value_of(arguments, "--framework"),
                                                  .hardware = value_of(arguments, "--on"),
                                                  .memory = value_of(arguments, "--memory"),
-                                                 .module = value_of(arguments, "--module")});
+                                                 .module = value_of(arguments, "--module"),
+                                                 .whole_run = presentation.page.has_value()});
   const bool failed = report.evidence.failure.kind != FailureKind::none ||
                       (report.profile.is_whole && report.verdict != Verdict::fits);
   present(std::move(report), presentation);
@@ -37,7 +38,8 @@ Command explain_command() {
   python train.py 2>&1 | hbmfit -
   hbmfit run.ipynb --on a100 --markdown
   hbmfit /tmp/dump --on h100 --check
-  hbmfit /tmp/dump --by phase,source)",
+  hbmfit /tmp/dump --by phase,source
+  hbmfit /tmp/dump --html report.html --redact)",
       .options = with_report_options(
           {{.name = "INPUT",
             .value_name = "PATH",

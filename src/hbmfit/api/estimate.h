@@ -49,6 +49,8 @@ struct JobOptions {
   std::vector<std::string> resident{};
   bool no_scan = false;
   bool no_donate = false;
+
+  bool whole_run = false;  // also keep what report_html draws: memory over time, and the heap
 };
 
 // Will it fit as it is set up? `job` is a lowered program's path, or a model followed by its

@@ -222,7 +222,8 @@ Report report_on(Inputs inputs, const Given& given) {
 
 Report explain(const std::vector<std::string>& paths, const ExplainOptions& options) {
   const Given given = read_options(options);
-  Inputs inputs = read_inputs(paths, given.hardware ? given.hardware->backend : Backend::unknown);
+  Inputs inputs = read_inputs(paths, given.hardware ? given.hardware->backend : Backend::unknown,
+                              options.whole_run ? Coverage::whole_run : Coverage::peak);
   // A module that is not there is the caller's slip, not an input's.
   if (given.module) choose_module(inputs.modules, given.module);
   try {

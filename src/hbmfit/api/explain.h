@@ -14,6 +14,7 @@ struct ExplainOptions {
   std::optional<std::string> hardware{};
   std::optional<std::string> memory{};  // the capacity, where the log states none
   std::optional<std::string> module{};  // of a dump; by default the one that failed, or the largest
+  bool whole_run = false;  // also keep what report_html draws: memory over time, and the heap
 };
 
 // One report on the logs and dumps of one job: files, folders of them, or "-" for standard input.

@@ -38,6 +38,12 @@ auto naming(const std::string& name, Read read) {
   }
 }
 
+// How programs are to be read.
+struct Reading {
+  Backend backend;  // of one that does not show its own
+  Coverage coverage;
+};
+
 struct NamedInput {
   std::string name;
   Input input;
@@ -64,21 +70,22 @@ Framework framework_of(const Program& program) {
                                                                            : Framework::unknown;
 }
 
-Module module_of(CompiledProgram compiled, const std::string& input, Backend fallback,
+Module module_of(CompiledProgram compiled, const std::string& input, Reading reading,
                  std::optional<Bytes> reported_total = {}) {
   if (!compiled.assignment && !is_compiled(compiled.program))
     throw Error(std::string(how_to_compile));
   const Backend own = backend_of(compiled.program);
-  Module module{.backend = own != Backend::unknown ? own : fallback,
+  Module module{.backend = own != Backend::unknown ? own : reading.backend,
                 .framework = framework_of(compiled.program)};
-  module.profile = profile_of(std::move(compiled), module.backend, reported_total);
+  module.profile =
+      profile_of(std::move(compiled), module.backend, reported_total, reading.coverage);
   module.profile.serving = module.framework == Framework::vllm;
   module.summary = {module.profile.name, input, module.profile.program->total};
   return module;
 }
 
 // A module's text, with what the compiler wrote beside it.
-Module read_text_module(NamedInput& text, std::vector<NamedInput>& files, Backend backend) {
+Module read_text_module(NamedInput& text, std::vector<NamedInput>& files, Reading reading) {
   const auto only = [&](Format format) -> NamedInput* {
     NamedInput* found = nullptr;
     for (NamedInput& file : files) {
@@ -100,10 +107,10 @@ Module read_text_module(NamedInput& text, std::vector<NamedInput>& files, Backen
         report->name, [&] { return read_usage_total(*report->input.stream, compiled.program); });
   }
   return naming(text.name,
-                [&] { return module_of(std::move(compiled), text.name, backend, reported_total); });
+                [&] { return module_of(std::move(compiled), text.name, reading, reported_total); });
 }
 
-void read_modules(std::vector<NamedInput>& files, Backend backend, std::vector<Module>& modules) {
+void read_modules(std::vector<NamedInput>& files, Reading reading, std::vector<Module>& modules) {
   const auto texts = std::ranges::count(files, Format::hlo,
                                         [](const NamedInput& file) { return file.input.format; });
   for (NamedInput& file : files) {
@@ -117,12 +124,12 @@ void read_modules(std::vector<NamedInput>& files, Backend backend, std::vector<M
     }
   }
   for (NamedInput& file : files) {
-    if (file.input.format == Format::hlo) modules.push_back(read_text_module(file, files, backend));
+    if (file.input.format == Format::hlo) modules.push_back(read_text_module(file, files, reading));
     if (file.input.format != Format::proto) continue;
     naming(file.name, [&] {
       for (CompiledProgram& compiled :
            read_proto(read_all(*file.input.stream, limits::program_bytes))) {
-        modules.push_back(module_of(std::move(compiled), file.name, backend));
+        modules.push_back(module_of(std::move(compiled), file.name, reading));
       }
     });
   }
@@ -164,7 +171,7 @@ bool is_final_dump(std::string_view name) {
       });
 }
 
-void read_group(const std::vector<fs::path>& paths, Backend backend, Inputs& inputs,
+void read_group(const std::vector<fs::path>& paths, Reading reading, Inputs& inputs,
                 std::vector<std::string>& refusals) {
   const bool is_dump = paths.front().filename().string().starts_with("module_");
   std::vector<NamedInput> texts;
@@ -198,16 +205,16 @@ void read_group(const std::vector<fs::path>& paths, Backend backend, Inputs& inp
   // A module's proto has its assignment inside, so it is the better one unless the text has it too.
   const bool has_assignment = std::ranges::any_of(
       texts, [](const NamedInput& file) { return file.input.format == Format::assignment; });
-  read_modules(has_assignment || protos.empty() ? texts : protos, backend, inputs.modules);
+  read_modules(has_assignment || protos.empty() ? texts : protos, reading, inputs.modules);
 }
 
 // A job's folder also holds checkpoints and empty files, so those are only remarked on.
-void read_folder(const std::string& folder, Backend backend, Inputs& inputs) {
+void read_folder(const std::string& folder, Reading reading, Inputs& inputs) {
   std::map<std::string, std::vector<fs::path>> groups;
   for (const fs::path& file : files_in(folder)) groups[group_of(file)].push_back(file);
   const std::size_t before = inputs.logs.size() + inputs.modules.size();
   std::vector<std::string> refusals;
-  for (const auto& [group, paths] : groups) read_group(paths, backend, inputs, refusals);
+  for (const auto& [group, paths] : groups) read_group(paths, reading, inputs, refusals);
   if (inputs.logs.size() + inputs.modules.size() == before) {
     throw Error(
         fmt::format("{}: has no log and no compiled module (*after_optimizations*) in it", folder));
@@ -245,13 +252,14 @@ const Module& choose_module(const std::vector<Module>& modules,
                           names.empty() ? "" : "; the largest are " + join_words(names, "and")));
 }
 
-Inputs read_inputs(const std::vector<std::string>& paths, Backend backend) {
+Inputs read_inputs(const std::vector<std::string>& paths, Backend backend, Coverage coverage) {
+  const Reading reading{backend, coverage};
   if (paths.empty()) throw Error("no input was given");
   Inputs inputs;
   std::vector<NamedInput> programs;
   for (const std::string& path : paths) {
     if (std::error_code ignored; fs::is_directory(path, ignored)) {
-      read_folder(path, backend, inputs);
+      read_folder(path, reading, inputs);
       continue;
     }
     NamedInput file = open_input(path);
@@ -262,7 +270,7 @@ Inputs read_inputs(const std::vector<std::string>& paths, Backend backend) {
       programs.push_back(std::move(file));
     }
   }
-  read_modules(programs, backend, inputs.modules);
+  read_modules(programs, reading, inputs.modules);
   std::ranges::stable_sort(inputs.modules, std::greater(),
                            [](const Module& module) { return module.summary.total; });
   if (!inputs.uncompiled.empty()) {

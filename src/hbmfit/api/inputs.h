@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "hbmfit/evidence/evidence.h"
+#include "hbmfit/memory/program_profile.h"
 #include "hbmfit/report/report.h"
 
 namespace hbmfit {
@@ -26,7 +27,8 @@ struct Inputs {
 };
 
 // `backend` is used for a program that does not show its own. Throws Error, naming the file.
-Inputs read_inputs(const std::vector<std::string>& paths, Backend backend);
+Inputs read_inputs(const std::vector<std::string>& paths, Backend backend,
+                   Coverage coverage = Coverage::peak);
 
 // The largest of those with this name, with or without its "jit_", or with this number in a dump.
 // Throws Error, with the names that there are.

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "hbmfit/hardware/slice.h"
-#include "hbmfit/memory/profile.h"
+#include "hbmfit/memory/program_profile.h"
 #include "hbmfit/program/program.h"
 
 // What a program that is yet to be compiled will need on each device.
@@ -34,6 +34,7 @@ struct Estimate {
 
 // These throw Error for a program that contradicts itself.
 Footprint footprint_of(const Program& lowered, const Target& target);
-Estimate estimate_of(const Program& lowered, const Target& target);
+Estimate estimate_of(const Program& lowered, const Target& target,
+                     Coverage coverage = Coverage::peak);
 
 }  // namespace hbmfit

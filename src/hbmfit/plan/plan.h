@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "hbmfit/hardware/slice.h"
@@ -22,6 +23,9 @@ struct Setup {
   std::optional<double> step_seconds{};  // by our model of the hardware, and so a best case
   // The arguments, after the model or the program, that make `estimate` give this answer.
   std::vector<std::string> settings{};
+  // Of a model: its name, and counts such as its parameters, by their keys in JSON.
+  std::string model{};
+  std::vector<std::pair<std::string, std::int64_t>> figures{};
 };
 
 // One way to run a job.
