@@ -44,5 +44,6 @@ Command cause_command();
 Command list_command();
 Command shape_command();
 Command mesh_command();
+Command hlo_command();
 
 }  // namespace hbmfit::app

@@ -60,7 +60,8 @@ void supply_command(std::vector<std::string>& words, const std::vector<Command>&
 
 int run(std::vector<std::string> words) {
   const std::vector<Command> commands = {explain_command(), diff_command(),  shape_command(),
-                                         mesh_command(),    cause_command(), list_command()};
+                                         mesh_command(),    cause_command(), list_command(),
+                                         hlo_command()};
   CLI::App parser(description, "hbmfit");
   parser.footer(footer);
   parser.set_version_flag("--version", fmt::format("hbmfit {}", version()));
