@@ -9,6 +9,7 @@
 
 #include "hbmfit/base/text.h"
 #include "hbmfit/program/print.h"
+#include "hbmfit/program/spelling.h"
 #include "hbmfit/read/mlir/terms.h"
 
 namespace hbmfit::mlir {
@@ -66,14 +67,6 @@ std::string braced(const Integers& integers) { return "{" + join(integers, ",") 
 
 std::int64_t at_or(const Integers& integers, std::size_t i, std::int64_t otherwise) {
   return i < integers.size() ? integers[i] : otherwise;
-}
-
-// What `field` gives for each of `count` dimensions, with an `x` between.
-template <typename Field>
-std::string crossed(std::size_t count, Field field) {
-  std::string text;
-  for (std::size_t i = 0; i < count; ++i) text.append(i == 0 ? "" : "x").append(field(i));
-  return text;
 }
 
 class Speller {
@@ -167,29 +160,7 @@ class Speller {
       add("operand_precision", "{" + join(levels, ",") + "}");
   }
 
-  struct Window {
-    Integers sizes, strides, padding, base_dilations, dilations, reversal;
-  };
-
-  void add_window(const Window& window) {
-    std::string text;
-    const auto part = [&](std::string_view key, const Integers& list, std::int64_t usual) {
-      if (key != "size" && std::ranges::count(list, usual) == std::ssize(list)) return;
-      text.append(text.empty() ? "" : " ").append(key).append("=");
-      text += crossed(window.sizes.size(), [&](std::size_t i) {
-        return key == "pad" ? fmt::format("{}_{}", at_or(list, 2 * i, 0), at_or(list, 2 * i + 1, 0))
-                            : std::to_string(at_or(list, i, usual));
-      });
-    };
-    if (window.sizes.empty()) return;
-    part("size", window.sizes, 1);
-    part("stride", window.strides, 1);
-    part("pad", window.padding, 0);
-    part("lhs_dilate", window.base_dilations, 1);
-    part("rhs_dilate", window.dilations, 1);
-    part("rhs_reversal", window.reversal, 0);
-    add("window", "{" + text + "}");
-  }
+  void add_window(const Window& window) { add("window", window_text(window)); }
 
   void pooling() {
     add_window({integers({"window_dimensions"}), integers({"window_strides"}),
@@ -267,14 +238,7 @@ class Speller {
   }
 
   void pad() {
-    const Integers low = integers({"low", "edge_padding_low"});
-    const Integers high = integers({"high", "edge_padding_high"});
-    const Integers interior = integers({"interior", "interior_padding"});
-    const bool has_interior = std::ranges::count(interior, 0) < std::ssize(interior);
-    add("padding", crossed(low.size(), [&](std::size_t i) {
-          return fmt::format("{}_{}", low[i], at_or(high, i, 0)) +
-                 (has_interior ? fmt::format("_{}", at_or(interior, i, 0)) : "");
-        }));
+    add("padding", padding_text(integers({"low", "edge_padding_low"}), integers({"high", "edge_padding_high"}), integers({"interior", "interior_padding"})));
   }
 
   void compare() {

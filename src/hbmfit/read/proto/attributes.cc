@@ -7,8 +7,10 @@
 
 #include "hbmfit/base/text.h"
 #include "hbmfit/program/attribute_text.h"
+#include "hbmfit/program/print.h"
 #include "hbmfit/read/proto/devices.h"
 #include "hbmfit/read/proto/fields.h"
+#include "hbmfit/read/proto/particulars.h"
 
 namespace hbmfit::proto {
 namespace {
@@ -37,15 +39,6 @@ std::string braced(const Integers& list) { return fmt::format("{{{}}}", fmt::joi
 
 void add_unless_empty(Attributes& to, std::string_view key, const Integers& list) {
   if (!list.empty()) add(to, key, braced(list));
-}
-
-std::string in_quotes(std::string_view text) {
-  std::string result = "\"";
-  for (const char c : text) {
-    if (c == '"' || c == '\\') result += '\\';
-    result += c;
-  }
-  return result + '"';
 }
 
 std::string_view word_of(const Field& field) {
@@ -158,7 +151,7 @@ void add_lists(Attributes& to, std::string_view opcode, const Lists& lists) {
 
 }  // namespace
 
-Attributes read_attributes(std::string_view opcode, std::span<const Field> instruction,
+Attributes read_attributes(std::string_view opcode, const Shape& shape, std::span<const Field> instruction,
                            std::span<const Message> payloads) {
   namespace number = fields::instruction;
   Attributes result;
@@ -173,17 +166,19 @@ Attributes read_attributes(std::string_view opcode, std::span<const Field> instr
         add(result, "direction", word_of(field));
         break;
       case number::custom_call_target:
-        add(result, "custom_call_target", in_quotes(text_of(field)));
+        add(result, "custom_call_target", hlo_string(text_of(field)));
         break;
       case number::async_thread:
         if (const std::string_view thread = text_of(field); !thread.empty() && thread != "main")
-          add(result, "async_execution_thread", in_quotes(thread));
+          add(result, "async_execution_thread", hlo_string(thread));
         break;
       case number::dot:
         add_dot(result, message_of(field));
         break;
       case number::ragged_dot:
         add_dot(result, message_in(message_of(field), fields::ragged_dot::dot));
+        add_unless_empty(result, "lhs_ragged_dims", integers_in(message_of(field), fields::ragged_dot::ragged));
+        add_unless_empty(result, "rhs_group_dims", integers_in(message_of(field), fields::ragged_dot::group));
         break;
       case number::gather:
         add_indexing(result, message_of(field), gather_keys);
@@ -221,6 +216,8 @@ Attributes read_attributes(std::string_view opcode, std::span<const Field> instr
         break;
       case number::sharding:
         result.devices = std::max(result.devices, devices_in_sharding(message_of(field)));
+        if (const std::string text = sharding_text(message_of(field)); !text.empty())
+          add(result, "sharding", text);
         break;
       case number::backend_config:
         config = text_of(field);
@@ -232,6 +229,7 @@ Attributes read_attributes(std::string_view opcode, std::span<const Field> instr
         break;
     }
   }
+  for (const auto& [key, value] : particulars_of(opcode, shape, instruction)) add(result, key, value);
   add_lists(result, opcode, lists);
   add_settings(result, config);
   return result;

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "hbmfit/base/limits.h"
+#include "hbmfit/base/text.h"
 #include "hbmfit/read/proto/fields.h"
 
 namespace hbmfit::proto {
@@ -99,7 +100,43 @@ std::int64_t devices_in_array_sharding(Message sharding) {
                   devices_in_mesh(message_in(named, fields::named_sharding::mesh)));
 }
 
+// OpSharding::Type
+enum ShardingKind : std::int64_t { replicated, maximal, tuple, tiled, manual, unknown, unreduced };
+
+std::string_view name_of_kind(std::int64_t kind) {
+  return kind == replicated  ? "replicated"
+         : kind == manual    ? "manual"
+         : kind == unreduced ? "unreduced"
+                             : "unknown";
+}
+
+std::string array_sharding_text(Message sharding) {
+  namespace number = fields::sharding;
+  const std::int64_t kind = integer_in(sharding, number::kind);
+  const std::string devices = join(integers_in(sharding, number::devices), ",");
+  if (kind == maximal) return fmt::format("{{maximal device={}}}", devices);
+  if (kind != tiled) return fmt::format("{{{}}}", name_of_kind(kind));
+  std::string text = fmt::format("{{devices=[{}]", join(integers_in(sharding, number::tiles), ","));
+  text += !devices.empty() ? devices
+                           : "<=" + iota_text(integers_in(sharding, number::reshape),
+                                              integers_in(sharding, number::transpose));
+  if (integer_in(sharding, number::replicates_last) != 0) text += " last_tile_dim_replicate";
+  std::vector<std::string> last;
+  for (const std::int64_t each : integers_in(sharding, number::last_kinds))
+    last.emplace_back(name_of_kind(each));
+  return text + (last.empty() ? "}" : " last_tile_dims={" + join(last, ", ") + "}}");
+}
+
 }  // namespace
+
+std::string sharding_text(Message sharding) {
+  if (!message_in(sharding, fields::sharding::named).bytes.empty()) return {};
+  if (integer_in(sharding, fields::sharding::kind) != tuple) return array_sharding_text(sharding);
+  std::vector<std::string> parts;
+  for (const Message element : messages_in(sharding, fields::sharding::elements))
+    parts.push_back(array_sharding_text(element));
+  return "{" + join(parts, ", ") + "}";
+}
 
 ReplicaGroups read_replica_groups(std::span<const Field> group_fields) {
   std::vector<Message> listed;

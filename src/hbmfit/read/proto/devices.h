@@ -21,6 +21,9 @@ ReplicaGroups read_replica_groups(std::span<const Field> group_fields);
 // Of an OpSharding; 1 if it does not say.
 std::int64_t devices_in_sharding(Message sharding);
 
+// Of an OpSharding, as HLO text writes it; "" for one that is given by a mesh's axes.
+std::string sharding_text(Message sharding);
+
 // Of a DeviceAssignmentProto.
 std::int64_t devices_in_assignment(Message assignment);
 

@@ -16,7 +16,8 @@ namespace hlo { constexpr Number hlo_module = 1, buffer_assignment = 3; }
 namespace hlo_module {
 constexpr Number name = 1, entry_name = 2, computations = 3, entry_id = 6, schedule = 7,
                  aliases = 8, output_sharding = 12, parameter_shardings = 14,
-                 device_assignment = 15, stack_frame_index = 17, payloads = 22;
+                 device_assignment = 15, stack_frame_index = 17, donors = 18,
+                 frontend_attributes = 19, payloads = 22;
 }
 namespace computation { constexpr Number name = 1, instructions = 2, id = 5, root_id = 6; }
 namespace instruction {
@@ -27,9 +28,16 @@ constexpr Number name = 1, opcode = 2, shape = 3, metadata = 7, parameter_number
                  backend_config = 43, scatter = 48, replica_groups = 49, source_target_pairs = 52,
                  direction = 63, operand_aliasing = 74, async_thread = 79, device_list = 87,
                  ragged_dot = 90, iota_groups = 92, mesh_groups = 93, config_payload = 99;
+constexpr Number literal = 8, window = 15, convolution = 16, exponent_bits = 18, mantissa_bits = 19,
+                 padding = 21, distribution = 23, channel_id = 26, fft_type = 31, fft_length = 32,
+                 feature_groups = 50, precision = 51, batch_groups = 58, triangular_solve = 59,
+                 is_stable = 60, cholesky = 62, has_side_effect = 65, indices_are_sorted = 67,
+                 frontend_attributes = 68, unique_indices = 69, rng_algorithm = 70,
+                 use_global_device_ids = 71, comparison_type = 72, k = 81, largest = 85;
 }
 // Of a module's results, and of an instruction's.
 namespace alias { constexpr Number output_index = 1, source = 2, source_index = 3; }
+namespace donor { constexpr Number parameter = 1, index = 2; }
 namespace payload { constexpr Number value = 1, id = 2; }
 
 namespace shape { constexpr Number type = 2, dimensions = 3, elements = 4, layout = 5; }
@@ -46,17 +54,32 @@ namespace frame { constexpr Number location_id = 1, parent_id = 2; }
 namespace dot {
 constexpr Number lhs_contracting = 1, rhs_contracting = 2, lhs_batch = 3, rhs_batch = 4;
 }
-namespace ragged_dot { constexpr Number dot = 1; }
+namespace ragged_dot { constexpr Number dot = 1, ragged = 2, group = 3; }
 // Gather and scatter number theirs alike.
 namespace indexing {
 constexpr Number window = 1, collapsed = 2, index_map = 3, index_vector = 4, operand_batching = 5,
                  index_batching = 6;
 }
+namespace window {
+constexpr Number size = 1, stride = 2, low = 3, high = 4, dilation = 5, base_dilation = 6,
+                 reversal = 7;
+}
+namespace convolution {
+constexpr Number kernel_input = 3, kernel_output = 4, kernel_spatial = 6, input_batch = 7,
+                 input_feature = 8, output_batch = 9, output_feature = 10, input_spatial = 11,
+                 output_spatial = 12;
+}
+namespace padding { constexpr Number low = 1, high = 2, interior = 3; }
+namespace triangular { constexpr Number left_side = 1, lower = 2, unit_diagonal = 3, transpose = 4; }
+namespace literal { constexpr Number shape = 1, preds = 2, s32s = 4, s64s = 5, u32s = 6, u64s = 7; }
 namespace slice { constexpr Number start = 1, limit = 2, stride = 3; }
 namespace pair { constexpr Number source = 1, target = 2; }
 
 namespace device_assignment { constexpr Number replicas = 1, partitions = 2; }
-namespace sharding { constexpr Number tiles = 3, elements = 5, named = 14; }
+namespace sharding {
+constexpr Number kind = 1, tiles = 3, devices = 4, elements = 5, replicates_last = 6,
+                 last_kinds = 8, reshape = 9, transpose = 10, named = 14;
+}
 namespace named_sharding { constexpr Number mesh = 2; }
 namespace device_list { constexpr Number groups = 1, iota_groups = 2; }
 namespace iota_groups { constexpr Number count = 1, size = 2, reshape = 3, transpose = 4; }

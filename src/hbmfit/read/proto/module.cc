@@ -8,6 +8,7 @@
 #include <fmt/core.h>
 
 #include "hbmfit/base/error.h"
+#include "hbmfit/program/named_meshes.h"
 #include "hbmfit/program/storage.h"
 #include "hbmfit/read/proto/attributes.h"
 #include "hbmfit/read/proto/devices.h"
@@ -168,6 +169,8 @@ class ModuleReader {
       if (field->number == number::entry_id) entry_id = integer_of(*field);
       if (field->number == number::schedule) read_schedule(message_of(*field), listed);
       if (field->number == number::aliases) read_aliases(message_of(*field));
+      if (field->number == number::donors) read_donors(message_of(*field));
+      if (field->number == number::frontend_attributes) read_meshes(message_of(*field));
       if (field->number == number::device_assignment)
         note_devices(devices_in_assignment(message_of(*field)));
       if (field->number == number::output_sharding || field->number == number::parameter_shardings)
@@ -196,6 +199,23 @@ class ModuleReader {
                                   small_number(parameter, alias.offset, "a parameter's number"),
                                   integers_in(alias, fields::alias::source_index)});
     }
+  }
+
+  void read_donors(Message donors) {
+    for (const Message donor : messages_in(donors, fields::list::items)) {
+      const std::int64_t parameter = integer_in(donor, fields::donor::parameter);
+      program_.donors.push_back({small_number(parameter, donor.offset, "a parameter's number"),
+                                 integers_in(donor, fields::donor::index)});
+    }
+  }
+
+  void read_meshes(Message attributes) {
+    try {
+      program_.meshes = meshes_in(attributes.bytes);
+    } catch (const Error& error) {
+      fail(attributes.offset, fmt::format("a mesh; in it, {}", error.what()));
+    }
+    for (const NamedMesh& named : program_.meshes) note_devices(product(named.mesh.sizes));
   }
 
   void note_devices(std::int64_t count) { program_.devices = std::max(program_.devices, count); }
@@ -256,7 +276,7 @@ class ModuleReader {
       fail(message.offset, "an instruction with an operation and a shape");
     instruction.operands = operands_of(instruction, position, message.offset);
     instruction.callees = callees_of(instruction, message.offset);
-    const Attributes attributes = read_attributes(instruction.opcode, fields_, payloads_);
+    const Attributes attributes = read_attributes(instruction.opcode, *instruction.shape, fields_, payloads_);
     instruction.attributes = storage.intern(attributes.text);
     note_devices(attributes.devices);
     return instruction;
