@@ -70,9 +70,7 @@ def essence(text):
     for each in instructions_in(text):
         attributes = tuple(sorted(each["attributes"].items()))
         if each["opcode"] == "parameter" and each["is_entry"]:
-            found[
-                each["operands"], each["shape"], each["on_host"], attributes, each["op_name"]
-            ] += 1
+            found[each["operands"], each["shape"], attributes, each["op_name"]] += 1
         elif each["opcode"] in {"while", "conditional"}:  # what they carry is in another order
             found[each["opcode"], each["op_name"], each["stack"]] += 1
         elif each["opcode"] not in PLUMBING:

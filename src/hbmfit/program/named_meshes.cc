@@ -1,8 +1,11 @@
 #include "hbmfit/program/named_meshes.h"
 
+#include <algorithm>
+
 #include <fmt/core.h>
 
 #include "hbmfit/base/text.h"
+#include "hbmfit/program/storage.h"
 
 namespace hbmfit {
 
@@ -18,6 +21,31 @@ std::vector<NamedMesh> meshes_in(std::string_view text) {
     text.remove_prefix(axes.size());
   }
   return meshes;
+}
+
+void name_inlined_meshes(Program& program) {
+  constexpr std::string_view opening = "<mesh<";
+  const auto name_of = [&](const Mesh& mesh) {
+    const auto known = std::ranges::find(program.meshes, mesh, &NamedMesh::mesh);
+    if (known != program.meshes.end()) return known->name;
+    program.meshes.push_back({fmt::format("inlined_mesh_{}", program.meshes.size()), mesh});
+    program.devices = std::max(program.devices, product(mesh.sizes));
+    return program.meshes.back().name;
+  };
+  for (Computation& computation : program.computations) {
+    for (Instruction& instruction : computation.instructions) {
+      std::string_view rest = instruction.attributes;
+      std::string text;
+      for (std::size_t at = 0; (at = rest.find(opening)) != std::string_view::npos;) {
+        text += rest.substr(0, at);
+        rest.remove_prefix(at + opening.size());
+        const std::string_view axes = rest.substr(0, rest.find('>'));
+        text += "<@" + name_of(parse_shardy_mesh(axes));
+        rest.remove_prefix(std::min(axes.size() + 1, rest.size()));
+      }
+      if (!text.empty()) instruction.attributes = program.storage->intern(text.append(rest));
+    }
+  }
 }
 
 std::string meshes_text(const std::vector<NamedMesh>& meshes) {

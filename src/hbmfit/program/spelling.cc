@@ -7,6 +7,8 @@
 
 #include <fmt/core.h>
 
+#include "hbmfit/base/text.h"
+
 namespace hbmfit {
 namespace {
 
@@ -37,8 +39,9 @@ std::string window_text(const Window& window) {
   if (!is_all(window.strides, 1)) text += " stride=" + numbers(window.strides);
   if (!is_all(window.padding, 0)) {
     text += " pad=" + crossed(window.sizes.size(), [&](std::size_t i) {
-      return fmt::format("{}_{}", entry(window.padding, 2 * i), entry(window.padding, 2 * i + 1));
-    });
+              return fmt::format("{}_{}", entry(window.padding, 2 * i),
+                                 entry(window.padding, 2 * i + 1));
+            });
   }
   if (!is_all(window.base_dilations, 1)) text += " lhs_dilate=" + numbers(window.base_dilations);
   if (!is_all(window.dilations, 1)) text += " rhs_dilate=" + numbers(window.dilations);
@@ -52,6 +55,11 @@ std::string padding_text(const Integers& low, const Integers& high, const Intege
     return fmt::format("{}_{}", low[i], entry(high, i)) +
            (has_interior ? fmt::format("_{}", entry(interior, i)) : "");
   });
+}
+
+std::string unspecified_dims_in(std::string_view config) {
+  if (config.starts_with('"')) config.remove_prefix(1);
+  return config.starts_with("unspecified_dims=") ? "{" + join(integers_in(config), ",") + "}" : "";
 }
 
 double float_from_bits(std::uint64_t bits, ElementType type) {

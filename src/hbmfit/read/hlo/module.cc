@@ -9,11 +9,13 @@
 #include "hbmfit/base/text.h"
 #include "hbmfit/program/attribute_text.h"
 #include "hbmfit/program/named_meshes.h"
+#include "hbmfit/program/spelling.h"
 #include "hbmfit/program/storage.h"
 #include "hbmfit/read/hlo/hlo.h"
 #include "hbmfit/read/hlo/name_table.h"
 #include "hbmfit/read/hlo/source_tables.h"
 #include "hbmfit/read/hlo/statements.h"
+#include "hbmfit/read/hlo/uncompiled.h"
 
 namespace hbmfit::hlo {
 namespace {
@@ -78,6 +80,10 @@ class ModuleReader {
     if (!entry) input_.fail_at_end("the ENTRY computation");
     program_.entry = *entry;
     check_structure(program_);
+    if (!is_compiled(program_)) {
+      if (program_.devices == 1) infer_devices(program_);
+      place_boundary(boundary_layout_, program_);
+    }
     return std::move(program_);
   }
 
@@ -92,6 +98,7 @@ class ModuleReader {
       const auto [key, value] = next_attribute(rest);
       if (key == "is_scheduled") program_.is_scheduled = value == "true";
       if (key == "input_output_alias") read_aliases(value);
+      if (key == "entry_computation_layout" && !program_.is_scheduled) boundary_layout_ = value;
       if (key == "buffer_donor") read_donors(value);
       if (key == "frontend_attributes") read_meshes(value);
       if (key != "num_partitions" && key != "replica_count") continue;
@@ -277,6 +284,8 @@ class ModuleReader {
   }
 
   void keep_settings(std::string_view config) {
+    if (const std::string open = unspecified_dims_in(config); !open.empty())
+      keep("unspecified_dims", open);
     if (const auto count = integers_in(setting_in(config, "known_trip_count")); !count.empty())
       keep("known_trip_count", std::to_string(count[0]));
     if (const std::string_view lists = setting_in(config, "aliasing_operands");
@@ -300,6 +309,7 @@ class ModuleReader {
   Statements input_;
   Program program_;
   SourceTables sources_{program_};
+  std::string boundary_layout_;
   NameTable computations_;
   NameTable values_;
   // Reused, to spare an allocation for each instruction.

@@ -230,15 +230,19 @@ class Speller {
     for (std::size_t i = 0; i < starts.size(); ++i)
       ranges.push_back({starts[i], at_or(limits, i, 0), at_or(strides, i, 1)});
     std::vector<std::string> parts;
+    const bool has_strides =
+        std::ranges::any_of(ranges, [](const Integers& range) { return at_or(range, 2, 1) != 1; });
     for (Integers& range : ranges) {
-      if (at_or(range, 2, 0) == 1) range.pop_back();
+      range.resize(has_strides ? 3 : 2, 1);
       parts.push_back("[" + join(range, ":") + "]");
     }
     add("slice", "{" + join(parts, ", ") + "}");
   }
 
   void pad() {
-    add("padding", padding_text(integers({"low", "edge_padding_low"}), integers({"high", "edge_padding_high"}), integers({"interior", "interior_padding"})));
+    add("padding",
+        padding_text(integers({"low", "edge_padding_low"}), integers({"high", "edge_padding_high"}),
+                     integers({"interior", "interior_padding"})));
   }
 
   void compare() {
@@ -315,6 +319,7 @@ class Speller {
         hlo_string(symbol != nullptr ? unquoted(symbol->text)
                                      : enumerator_of(find({"call_target_name"}))));
     if (is_set("has_side_effect")) add("custom_call_has_side_effect", "true");
+    add("unspecified_dims", unspecified_dims_in(text_of(find({"backend_config"}))));
     std::vector<std::string> aliases;
     for (const Terms item :
          items_of(inside_first(find({"output_operand_aliases"}), Kind::brackets))) {

@@ -162,17 +162,19 @@ class Parser {
     advance();
 
     // Nothing marks the end of an operation but the start of the next. That is on a new line, or
-    // else comes after the types.
+    // else comes after the types, an attribute or a region.
     const std::size_t first_term = terms_.size();
     const std::size_t first_region = regions_.size();
-    bool has_types = false;
+    bool may_end = false;
     while (!token_.text.empty() && !is_closer(token_)) {
       const bool is_complete = terms_.size() == first_term || !expects_more(terms_.back());
-      if (is_complete && (token_.starts_line || has_types) && starts_statement(token_, lexer_))
+      if (is_complete && (token_.starts_line || may_end) && starts_statement(token_, lexer_))
         break;
-      has_types = has_types || token_.is(":");
+      may_end = may_end || token_.is(":");
       read_term();
-      if (terms_.back().kind != Kind::location) continue;
+      const Kind kind = terms_.back().kind;
+      may_end = may_end || kind == Kind::angles || kind == Kind::region;
+      if (kind != Kind::location) continue;
       operation.location = terms_.back().inside();
       terms_.pop_back();
       break;

@@ -32,6 +32,7 @@ Program Converter::convert() {
   read_devices();
   read_donations(entry);
   program_.entry = convert_function(entry);
+  name_inlined_meshes(program_);
   check_structure(program_);
   return std::move(program_);
 }

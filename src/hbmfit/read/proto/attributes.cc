@@ -8,6 +8,7 @@
 #include "hbmfit/base/text.h"
 #include "hbmfit/program/attribute_text.h"
 #include "hbmfit/program/print.h"
+#include "hbmfit/program/spelling.h"
 #include "hbmfit/read/proto/devices.h"
 #include "hbmfit/read/proto/fields.h"
 #include "hbmfit/read/proto/particulars.h"
@@ -97,6 +98,8 @@ std::string_view object_in(std::string_view json, std::string_view key) {
 }
 
 void add_settings(Attributes& to, std::string_view config) {
+  if (const std::string open = unspecified_dims_in(config); !open.empty())
+    add(to, "unspecified_dims", open);
   if (const auto count = hbmfit::integers_in(object_in(config, "known_trip_count")); !count.empty())
     add(to, "known_trip_count", std::to_string(count[0]));
   if (const std::string_view lists = object_in(config, "aliasing_operands");
@@ -151,8 +154,8 @@ void add_lists(Attributes& to, std::string_view opcode, const Lists& lists) {
 
 }  // namespace
 
-Attributes read_attributes(std::string_view opcode, const Shape& shape, std::span<const Field> instruction,
-                           std::span<const Message> payloads) {
+Attributes read_attributes(std::string_view opcode, const Shape& shape,
+                           std::span<const Field> instruction, std::span<const Message> payloads) {
   namespace number = fields::instruction;
   Attributes result;
   Lists lists;
@@ -177,8 +180,10 @@ Attributes read_attributes(std::string_view opcode, const Shape& shape, std::spa
         break;
       case number::ragged_dot:
         add_dot(result, message_in(message_of(field), fields::ragged_dot::dot));
-        add_unless_empty(result, "lhs_ragged_dims", integers_in(message_of(field), fields::ragged_dot::ragged));
-        add_unless_empty(result, "rhs_group_dims", integers_in(message_of(field), fields::ragged_dot::group));
+        add_unless_empty(result, "lhs_ragged_dims",
+                         integers_in(message_of(field), fields::ragged_dot::ragged));
+        add_unless_empty(result, "rhs_group_dims",
+                         integers_in(message_of(field), fields::ragged_dot::group));
         break;
       case number::gather:
         add_indexing(result, message_of(field), gather_keys);
@@ -229,7 +234,8 @@ Attributes read_attributes(std::string_view opcode, const Shape& shape, std::spa
         break;
     }
   }
-  for (const auto& [key, value] : particulars_of(opcode, shape, instruction)) add(result, key, value);
+  for (const auto& [key, value] : particulars_of(opcode, shape, instruction))
+    add(result, key, value);
   add_lists(result, opcode, lists);
   add_settings(result, config);
   return result;

@@ -17,7 +17,7 @@ struct Attributes {
 
 // From the fields of an HloInstructionProto. `payloads` are the module's, among which newer
 // releases keep back ends' configurations. Throws Error.
-Attributes read_attributes(std::string_view opcode, const Shape& shape, std::span<const Field> instruction,
-                           std::span<const Message> payloads);
+Attributes read_attributes(std::string_view opcode, const Shape& shape,
+                           std::span<const Field> instruction, std::span<const Message> payloads);
 
 }  // namespace hbmfit::proto

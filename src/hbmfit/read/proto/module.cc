@@ -276,7 +276,8 @@ class ModuleReader {
       fail(message.offset, "an instruction with an operation and a shape");
     instruction.operands = operands_of(instruction, position, message.offset);
     instruction.callees = callees_of(instruction, message.offset);
-    const Attributes attributes = read_attributes(instruction.opcode, *instruction.shape, fields_, payloads_);
+    const Attributes attributes =
+        read_attributes(instruction.opcode, *instruction.shape, fields_, payloads_);
     instruction.attributes = storage.intern(attributes.text);
     note_devices(attributes.devices);
     return instruction;

@@ -49,8 +49,11 @@ Integers column(const std::vector<Message>& rows, fields::Number field) {
 std::string window_of(Message message) {
   namespace field = fields::window;
   const std::vector<Message> rows = messages_in(message, fields::list::items);
-  Window window{column(rows, field::size),     column(rows, field::stride),  {},
-                column(rows, field::base_dilation), column(rows, field::dilation),
+  Window window{column(rows, field::size),
+                column(rows, field::stride),
+                {},
+                column(rows, field::base_dilation),
+                column(rows, field::dilation),
                 column(rows, field::reversal)};
   for (const Message row : rows) {
     for (const fields::Number side : {field::low, field::high})
@@ -105,7 +108,8 @@ std::string scalar_of(Message literal, ElementType type) {
     std::uint64_t bits = 0;
     for (std::size_t i = 0; i < bytes.size(); ++i)
       bits |= std::uint64_t{static_cast<unsigned char>(bytes[i])} << (8 * i);
-    if (is_floating(type)) return type.bits < 16 ? "" : float_text(float_from_bits(bits, type), type);
+    if (is_floating(type))
+      return type.bits < 16 ? "" : float_text(float_from_bits(bits, type), type);
     const int unused = type.name.starts_with('s') ? 64 - type.bits : 0;
     return std::to_string(static_cast<std::int64_t>(bits << unused) >> unused);
   }
