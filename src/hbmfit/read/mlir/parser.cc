@@ -168,8 +168,7 @@ class Parser {
     bool may_end = false;
     while (!token_.text.empty() && !is_closer(token_)) {
       const bool is_complete = terms_.size() == first_term || !expects_more(terms_.back());
-      if (is_complete && (token_.starts_line || may_end) && starts_statement(token_, lexer_))
-        break;
+      if (is_complete && (token_.starts_line || may_end) && starts_statement(token_, lexer_)) break;
       may_end = may_end || token_.is(":");
       read_term();
       const Kind kind = terms_.back().kind;
