@@ -1,5 +1,6 @@
 # Each target first installs what it needs and this machine lacks (Debian or Ubuntu).
 TOOLS := .venv/bin
+DENO := DENO_NO_UPDATE_CHECK=1 $(TOOLS)/deno
 JOBS ?= $(shell nproc)
 CXX_FILES = $(shell find src app tests -name '*.cc' -o -name '*.h')
 
@@ -20,6 +21,7 @@ test: configure .venv/test.stamp
 	ctest --preset release --parallel $(JOBS) --quiet --output-log build/ctest.log \
 	  || { grep -v ' Passed \|  Start ' build/ctest.log; exit 1; }
 	@tail -n 3 build/ctest.log
+	@scripts/install-packages browser
 	$(TOOLS)/pytest
 
 lint: configure .venv/lint.stamp
@@ -28,14 +30,18 @@ lint: configure .venv/lint.stamp
 	$(TOOLS)/ruff format --check
 	$(TOOLS)/ruff check
 	$(TOOLS)/mypy
+	$(DENO) fmt --check
+	$(DENO) lint
+	$(DENO) check src/page/main.js
 	cmake --preset release > /dev/null
 	printf '%s\n' $(filter %.cc,$(CXX_FILES)) | xargs -P $(JOBS) -n 4 \
-	  clang-tidy-19 -p build --quiet --extra-arg=-Wno-unknown-warning-option \
+	  clang-tidy-22 -p build --quiet --extra-arg=-Wno-unknown-warning-option \
 	  --extra-arg=-fno-caret-diagnostics
 
 format: .venv/lint.stamp
 	@scripts/install-packages lint
 	clang-format-19 -i $(CXX_FILES)
+	$(DENO) fmt
 	$(TOOLS)/ruff format
 
 bench: build .venv/test.stamp .venv/bench.stamp

@@ -32,7 +32,7 @@ void check_page_path(const std::string& path, const Arguments& arguments) {
     throw Error(fmt::format("--html '{}': {}; name a file such as report.html", path, reason));
   };
   std::error_code ignored;
-  if (path.empty()) refuse("has no name");
+  if (path.empty() || path.starts_with("--")) refuse("is no file's name");
   if (fs::is_directory(path, ignored)) refuse("is a folder");
   if (!fs::is_regular_file(path, ignored) || fs::is_empty(path, ignored)) return;
   for (const auto& [name, values] : arguments) {

@@ -45,7 +45,9 @@ function showMoment(run) {
 
 /** @param {Run} run */
 function setUpLegend(run) {
+  const visible = run.heap / 1000;
   for (const role of run.roles) {
+    if (role.temporaries.every((bytes) => role.lasting + bytes < visible)) continue;
     const amount = make("data", "faint");
     const button = make("button", "plain", swatch(role.id), `${role.name} `, amount);
     button.addEventListener("click", () => choose({ role: state.role === role.id ? "" : role.id }));

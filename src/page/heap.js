@@ -50,9 +50,8 @@ export function drawHeap(plot, run, names) {
     // A hair's gap tells neighbours apart, where there is room for one.
     pen.fillRect(x, y, width > 4 ? width - 0.7 : width, height > 3 ? height - 0.7 : height);
     if (!isWanted || height < 20 || width < 60) continue;
-    if (pen.measureText(shape).width + 16 < width) {
-      plot.label(shape, x + width / 2, y + height / 2, styleValue("--text"));
-    }
+    const length = pen.measureText(shape).width + 16;
+    if (length < width) plot.label(shape, x + length / 2, y + height / 2, styleValue("--text"));
   }
   pen.globalAlpha = 1;
   pen.strokeStyle = styleValue("--faint");

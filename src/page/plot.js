@@ -134,10 +134,9 @@ export class Plot {
     const pen = this.clear(this.overlay);
     if (state.moment < state.from || state.moment >= state.to) return pen;
     const x = Math.round(this.x(state.moment + 0.5));
-    pen.fillStyle = styleValue("--card");
-    pen.fillRect(x - 1.5, this.top, 3, this.bottom - this.top);
     pen.fillStyle = styleValue("--text");
-    pen.fillRect(x - 0.75, this.top, 1.5, this.bottom - this.top);
+    // Dashed, or it would hide a spike that lasts one step.
+    for (let y = this.top; y < this.bottom; y += 8) pen.fillRect(x - 0.75, y, 1.5, 4);
     return pen;
   }
 

@@ -19,6 +19,7 @@ function rowOf(element, index) {
     words: [...element.querySelectorAll("td:nth-child(n + 4), code, small, em, dd")]
       .map((part) => part.textContent).join(" ").toLowerCase(),
     isCounted: !element.hasAttribute("data-uncounted"),
+    isLasting: element.hasAttribute("data-lasting"),
     roleId: element.dataset.role ?? "",
     size: Number(amount.value),
     count: Number(count.textContent),
@@ -186,7 +187,7 @@ export function setUpTable() {
       [, row.count, row.size] = levelAt(run?.levels[row.index] ?? [], state.moment);
     }
     const wanted = rows.filter((row) =>
-      row.size > 0 && state.matches[row.index] !== false &&
+      row.size > 0 && (state.withLasting || !row.isLasting) && state.matches[row.index] !== false &&
       (!state.role || state.role === row.roleId)
     ).sort(compareRows);
     const largest = Math.max(...wanted.map((row) => row.size));
@@ -228,5 +229,5 @@ export function setUpTable() {
   setUpSorting(show);
   linkRows();
   linkKey();
-  watch(["moment", "role", "matches", "chosenRow"], show);
+  watch(["moment", "role", "matches", "chosenRow", "withLasting"], show);
 }

@@ -4,6 +4,7 @@
 #include <array>
 #include <numeric>
 #include <span>
+#include <tuple>
 #include <unordered_map>
 
 #include <fmt/core.h>
@@ -72,8 +73,20 @@ std::vector<PhaseSpan> spans_of(const std::vector<Moment>& moments) {
       spans.push_back({phase, i});
     spans.back().last = i;
   }
-  std::erase_if(spans, [](const PhaseSpan& span) { return span.phase == Phase::unknown; });
-  return spans;
+  // What is left of a short span between two of one phase is noise.
+  std::vector<PhaseSpan> joined;
+  for (const PhaseSpan& span : spans) {
+    if (span.phase == Phase::unknown) continue;
+    const std::size_t count = joined.size();
+    if (count > 1 && joined[count - 2].phase == span.phase &&
+        joined.back().last - joined.back().first < reach) {
+      joined.pop_back();
+      joined.back().last = span.last;
+    } else {
+      joined.push_back(span);
+    }
+  }
+  return joined;
 }
 
 std::string likeness(const Buffer& buffer) {
@@ -163,7 +176,7 @@ std::vector<std::pair<Cohort, Draft>> with_tails_folded(std::vector<Draft> draft
                                                         const History& history) {
   std::ranges::stable_sort(drafts, std::greater(), &Draft::largest);
   std::vector<std::pair<Cohort, Draft>> kept;
-  std::map<std::pair<Role, bool>, Draft> tails;
+  std::map<std::tuple<Role, Origin, bool>, Draft> tails;
   std::size_t levels = 0;
   for (Draft& draft : drafts) {
     if (!draft.buffer->listed || (kept.size() < most_cohorts && levels < most_levels)) {
@@ -173,14 +186,14 @@ std::vector<std::pair<Cohort, Draft>> with_tails_folded(std::vector<Draft> draft
       kept.emplace_back(cohort, std::move(draft));
       continue;
     }
-    Draft& tail = tails[{draft.buffer->role, draft.is_counted}];
+    Draft& tail = tails[{draft.buffer->role, draft.buffer->origin, draft.is_counted}];
     tail.at_peak = {history.peak, tail.at_peak.count + draft.at_peak.count,
                     tail.at_peak.bytes + draft.at_peak.bytes};
     tail.presences.insert(tail.presences.end(), draft.presences.begin(), draft.presences.end());
   }
   for (auto& [key, tail] : tails) {
-    const Cohort cohort{
-        {.role = key.first}, true, key.second, tail.at_peak, levels_of(tail, history)};
+    const auto [role, origin, is_counted] = key;
+    const Cohort cohort{{role, origin}, true, is_counted, tail.at_peak, levels_of(tail, history)};
     kept.emplace_back(cohort, std::move(tail));
   }
   std::ranges::stable_sort(kept, std::greater(),

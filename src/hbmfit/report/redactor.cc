@@ -22,7 +22,8 @@ RE2 pattern(const std::string& text) { return {text, RE2::Latin1}; }
 const auto& home_patterns() {
   static const std::array patterns = {
       pattern(R"((?i)(?:\b[a-z]:|/mnt/[a-z])[\\/]+users[\\/]+([^\\/:"'`]+[\\/]|)" HBMFIT_NAME ")"),
-      pattern(R"((?:/[\w.-]+)*?/(?:homes?\d*|[Uu]sers)/(?:\w/)?()" HBMFIT_NAME ")"),
+      pattern(R"((?:(?:\b[\w.-]+)?(?:/[\w.-]+)*?/|^)(?:homes?\d*|[Uu]sers)/(?:\w/)?()" HBMFIT_NAME
+              ")"),
       pattern(R"(\B/(root)\b)"),
   };
   return patterns;
@@ -74,14 +75,25 @@ void add_name(std::vector<std::string>& names, std::string name) {
 }
 
 void add_host(std::vector<std::string>& hosts, const std::string& name) {
-  if (is_common(name)) return;
+  if (is_common(name) || name.size() < 3) return;
   add_name(hosts, name);
   if (is_letter(name.front())) add_name(hosts, name.substr(0, name.find('.')));
 }
 
 bool is_in_word(char c) { return is_letter(c) || is_digit(c); }
 
-// A name that could be a word, as "will" could, is left where it stands alone in a sentence.
+// Whether what lies between these is a word of a sentence or of a setting, as "max" may be.
+bool is_wording(std::string_view before, std::string_view after) {
+  const std::string_view last = before.empty() ? " " : before.substr(before.size() - 1);
+  const std::string_view next = after.empty() ? " " : after.substr(0, 1);
+  if (contains("/\\@=", last) || contains("/\\@", next)) return false;
+  if (before.ends_with("user ") || before.ends_with("host ")) return false;
+  const bool is_setting = std::ranges::count(before, '`') % 2 == 1 ||
+                          contains(after.substr(0, after.find_first_of(" /")), "=");
+  return is_setting || (contains(" ([", last) &&
+                        (contains(" ,;:)]", next) || after == "." || after.starts_with(". ")));
+}
+
 void replace_name(std::string& text, const std::string& name, std::string_view mark) {
   const bool could_be_word = std::ranges::all_of(name, is_letter);
   const std::string wanted = lower(name);
@@ -90,14 +102,9 @@ void replace_name(std::string& text, const std::string& name, std::string_view m
        at = plain.find(wanted, at + 1)) {
     const std::string_view before = std::string_view(plain).substr(0, at);
     const std::string_view after = std::string_view(plain).substr(at + name.size());
-    const char last = before.empty() ? ' ' : before.back();
-    const char next = after.empty() ? ' ' : after.front();
-    if (is_in_word(last) || is_in_word(next)) continue;
-    const bool stands_alone =
-        contains(" (", {&last, 1}) && !before.ends_with(": ") && !before.ends_with("user ") &&
-        !before.ends_with("host ") &&
-        (contains(" ,;)", {&next, 1}) || after == "." || after.starts_with(". "));
-    if (could_be_word && stands_alone) continue;
+    if ((at > 0 && is_in_word(before.back())) || (!after.empty() && is_in_word(after.front())) ||
+        (could_be_word && is_wording(before, after)))
+      continue;
     text.replace(at, name.size(), mark);
     plain.replace(at, name.size(), mark);
   }

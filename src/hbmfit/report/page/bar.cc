@@ -31,8 +31,13 @@ std::vector<Segment> device_segments(const Profile& profile) {
       const std::string_view paint = is_request                         ? "request"
                                      : buffer.origin == Origin::foreign ? "foreign"
                                                                         : to_string(buffer.role);
+      const bool says_so = !is_request || contains(buffer.meaning, "refused");
       segments.push_back(
-          {paint, is_request ? "the request that was refused" : buffer.meaning, total_of(buffer)});
+          {paint,
+           says_so ? buffer.meaning
+                   : std::string(trim("the request: " +
+                                      (buffer.listed ? shape_with_axes(buffer) : buffer.meaning))),
+           total_of(buffer)});
     }
   }
   return segments;
@@ -51,21 +56,27 @@ Bytes constants_of(const Profile& profile) {
   return profile.program ? profile.program->constants.value_or(Bytes{}) : Bytes{};
 }
 
+// Roles too small to see become one line.
+std::vector<Segment> with_slivers_joined(std::vector<Segment> segments, Bytes total) {
+  const auto is_sliver = [&](const Segment& s) { return s.is_role && s.bytes < total / 500; };
+  if (std::ranges::count_if(segments, is_sliver) < 2) return segments;
+  Segment rest{"foreign", "all else", {}};
+  for (const Segment& segment : segments) {
+    if (is_sliver(segment)) rest.bytes += segment.bytes;
+  }
+  std::erase_if(segments, is_sliver);
+  segments.push_back(rest);
+  return segments;
+}
+
 std::string strip(const std::vector<Segment>& segments, Bytes full) {
   std::string html;
   for (const auto& [paint, label, bytes, is_role] : segments) {
-    html += fmt::format(R"(<i class="paint {}" style="width:{}" title="{}: {}"></i>)", paint,
-                        extent(ratio(bytes, full)), escaped(label), to_string(bytes));
+    html += fmt::format(
+        R"(<i class="paint {0}" style="width:{1}" title="{2}: {3}"><span>{2}</span></i>)", paint,
+        extent(ratio(bytes, full)), escaped(label), to_string(bytes));
   }
   return fmt::format(R"(<div class="strip">{}</div>)", html);
-}
-
-// Its words keep to the side of the mark that has room.
-std::string caption(std::string_view look, double place, std::string_view html) {
-  return place > 0.5 ? fmt::format(R"(<p class="caption before {}" style="margin-right:{}">{}</p>)",
-                                   look, extent(1 - place), html)
-                     : fmt::format(R"(<p class="caption after {}" style="margin-left:{}">{}</p>)",
-                                   look, extent(place), html);
 }
 
 }  // namespace
@@ -118,14 +129,15 @@ std::string capacity_bar(const Report& report) {
 std::string memory_key(const Report& report) {
   const Profile& profile = report.profile;
   std::string rows;
-  for (const auto& [paint, label, bytes, is_role] : segments_of(report)) {
+  const std::vector<Segment> segments = with_slivers_joined(segments_of(report), total_of(profile));
+  for (const auto& [paint, label, bytes, is_role] : segments) {
     rows += fmt::format(
         R"(<tr{}><th scope="row"><i class="swatch paint {}"></i><span>{}</span></th><td>{}</td><td>{}</td></tr>)"
         "\n",
         is_role ? fmt::format(R"( data-role="{}")", paint) : "", paint, escaped(label), size(bytes),
-        is_role            ? percent(ratio(bytes, total_of(profile)))
-        : profile.capacity ? percent(ratio(bytes, *profile.capacity))
-                           : "");
+        segments.front().is_role ? percent(ratio(bytes, total_of(profile)))
+        : profile.capacity       ? percent(ratio(bytes, *profile.capacity))
+                                 : "");
   }
   if (rows.empty()) return {};
   std::vector<std::string> others;

@@ -54,7 +54,9 @@ std::string remark_on(const Cohort& cohort) {
 std::string array_cell(const Cohort& cohort) {
   const Buffer& buffer = cohort.buffer;
   if (cohort.is_tail) return "<em>smaller buffers, folded into one row</em>";
-  if (!buffer.listed) return fmt::format("<em>{}</em>", clipped(buffer.meaning));
+  if (!buffer.listed)
+    return fmt::format("<em>{}{}</em>", clipped(buffer.meaning),
+                       buffer.basis == Basis::estimated ? "; inferred" : "");
   const std::string shape = buffer.shape && !buffer.shape->is_tuple ? shape_with_axes(buffer)
                             : buffer.name.empty()                   ? "no shape"
                                                                     : buffer.name;
@@ -66,9 +68,10 @@ std::string array_cell(const Cohort& cohort) {
 std::string row_of(const Cohort& cohort) {
   const Buffer& buffer = cohort.buffer;
   const bool has_count = buffer.listed || cohort.is_tail;
-  return fmt::format(R"(<tr data-role="{}"{}{}><td>{}<td>{}<td>{}<td>{}{}<td>{}<td>{})"
+  return fmt::format(R"(<tr data-role="{}"{}{}{}><td>{}<td>{}<td>{}<td>{}{}<td>{}<td>{})"
                      "\n",
                      to_string(buffer.role), cohort.is_counted ? "" : " data-uncounted",
+                     buffer.origin == Origin::temporary ? "" : " data-lasting",
                      cohort.at_peak.count > 0 ? "" : " hidden", size(cohort.at_peak.bytes),
                      has_count ? std::to_string(cohort.at_peak.count) : "", array_cell(cohort),
                      swatch(buffer.role), name_of(buffer.role),

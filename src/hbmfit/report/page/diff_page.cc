@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 
 #include <fmt/core.h>
 
@@ -10,7 +11,8 @@ namespace hbmfit {
 namespace page {
 namespace {
 
-constexpr std::size_t most_rows = 300;
+constexpr std::size_t first_rows = 16;  // the others are a click away
+constexpr std::size_t most_rows = 1000;
 
 Bytes magnitude(const Difference& row) {
   return std::max(row.after - row.before, row.before - row.after);
@@ -29,12 +31,15 @@ std::string totals_bar(const DiffReport& report) {
         name, size(total), extent(ratio(common, full)), paint, extent(ratio(total - common, full)),
         marks);
   };
-  const std::string budget =
-      report.budget ? fmt::format(R"(<i class="beyond" title="budget" style="left:{}"></i>)",
-                                  extent(ratio(before + *report.budget, full)))
-                    : "";
-  return fmt::format(R"(<figure id="totals">{}{}</figure>)", line("before", before, "shrank", ""),
-                     line("after", after, "grew", budget));
+  std::string mark;
+  std::string words;
+  if (report.budget) {
+    const double place = ratio(before + *report.budget, full);
+    mark = fmt::format(R"(<i class="beyond" style="left:{}"></i>)", extent(place));
+    words = caption("capacity", place, "budget +" + size(*report.budget));
+  }
+  return fmt::format(R"(<figure id="totals">{}{}{}</figure>)", line("before", before, "shrank", ""),
+                     line("after", after, "grew", mark), words);
 }
 
 std::string row_html(const Difference& row, std::string_view label_html, Bytes largest) {
@@ -56,20 +61,29 @@ std::string table_of(std::vector<Difference> rows, bool by_source) {
     rest.before += rows.back().before;
     rest.after += rows.back().after;
   }
-  std::string html;
-  for (const Difference& row : rows) {
+  std::array<std::string, 2> bodies;
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    const Difference& row = rows[i];
     const std::string source = row.source.empty() ? "<em>no source line</em>" : clipped(row.source);
-    html += row_html(row,
-                     by_source ? fmt::format("{}{} <small>{}</small>", swatch(row.role), source,
-                                             name_of(row.role))
-                               : fmt::format("{}{}", swatch(row.role), name_of(row.role)),
-                     largest);
+    bodies.at(i < first_rows ? 0 : 1) += row_html(
+        row,
+        by_source
+            ? fmt::format("{}{} <small>{}</small>", swatch(row.role), source, name_of(row.role))
+            : fmt::format("{}{}", swatch(row.role), name_of(row.role)),
+        largest);
   }
-  if (others > 0) html += row_html(rest, fmt::format("<em>{} others</em>", others), largest);
+  if (others > 0) bodies[1] += row_html(rest, fmt::format("<em>{} others</em>", others), largest);
+  const auto table = [&](std::string_view body) {
+    return fmt::format(
+        R"(<table class="changes"><thead><tr><th>{}<th>Before<th>After<th>Change)"
+        R"(<th class="swing">shrank &middot; grew&ensp;&ensp;</thead><tbody>{}</tbody></table>)",
+        by_source ? "Source" : "Role", body);
+  };
+  if (bodies[1].empty()) return table(bodies[0]);
   return fmt::format(
-      R"(<div class="scroll"><table class="changes"><thead><tr><th>{}<th>Before<th>After<th>Change)"
-      R"(<th class="swing">shrank &middot; grew&ensp;&ensp;</thead><tbody>{}</tbody></table></div>)",
-      by_source ? "Source" : "Role", html);
+      "{}<details><summary>{}</summary>{}</details>", table(bodies[0]),
+      count_of(static_cast<std::int64_t>(rows.size() + others - first_rows), "smaller change"),
+      table(bodies[1]));
 }
 
 std::string page_of(const DiffReport& report) {

@@ -40,6 +40,21 @@ bool has_spans(std::string_view text) {
   return marks > 0 && marks % 2 == 0;
 }
 
+// Keeps each size on one line with its unit.
+std::string sentence(std::string_view text) {
+  const std::vector<std::string_view> words = split(text, ' ');
+  std::vector<std::string> pieces;
+  for (std::size_t i = 0; i < words.size(); ++i) {
+    const bool is_size =
+        i + 1 < words.size() && words[i + 1].size() >= 3 && words[i + 1].substr(1, 2) == "iB";
+    pieces.push_back(escaped(words[i]));
+    if (is_size)
+      pieces.back() =
+          fmt::format(R"(<span class="whole">{} {}</span>)", pieces.back(), escaped(words[++i]));
+  }
+  return join(pieces, " ");
+}
+
 std::string item_html(const Item& item, bool has_settings) {
   std::string html = "<li><p>";
   if (!item.lead.empty()) html += fmt::format("<strong>{}</strong> ", prose(item.lead));
@@ -68,13 +83,13 @@ std::string clipped(std::string_view text) {
 }
 
 std::string prose(std::string_view text, bool with_buttons) {
-  if (!has_spans(text)) return escaped(text);
+  if (!has_spans(text)) return sentence(text);
   std::string html;
   bool is_code = false;
   for (const std::string_view piece : split(text, '`')) {
     html += is_code
                 ? fmt::format("<code>{}</code>{}", escaped(piece), with_buttons ? copy_button : "")
-                : escaped(piece);
+                : sentence(piece);
     is_code = !is_code;
   }
   return html;
@@ -98,6 +113,13 @@ std::string size(Bytes bytes) {
 
 std::string extent(double fraction) {
   return fmt::format("{:.2f}%", 100 * std::clamp(fraction, 0.0, 1.0));
+}
+
+std::string caption(std::string_view look, double place, std::string_view html) {
+  return place > 0.5 ? fmt::format(R"(<p class="caption before {}" style="margin-right:{}">{}</p>)",
+                                   look, extent(1 - place), html)
+                     : fmt::format(R"(<p class="caption after {}" style="margin-left:{}">{}</p>)",
+                                   look, extent(place), html);
 }
 
 std::string swatch(Role role) {

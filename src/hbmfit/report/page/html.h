@@ -31,6 +31,9 @@ std::string size(Bytes bytes);
 // "42.50%" of a width or a height, for a style.
 std::string extent(double fraction);
 
+// Words above or below a bar, on whichever side of their place along it has room.
+std::string caption(std::string_view look, double place, std::string_view html);
+
 std::string swatch(Role role);
 std::string badge(std::string_view look, std::string_view text);
 std::string verdict_badge(Verdict verdict);

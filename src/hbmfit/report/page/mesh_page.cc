@@ -131,10 +131,10 @@ Part axis_part(const MeshReport& report, std::size_t axis) {
                 R"(<label class="scripted">Ring <input type="number" min="1" max="{}" value="1"></label>)",
                 drawn);
   return part(
-      fmt::format("axis-{}", axis), name,
+      fmt::format("axis-{}", axis), {},
       fmt::format("{}: {} of {}", name, count_of(std::ssize(rings), "ring"), length),
       fmt::format(
-          R"(<div class="rings"><div class="controls">{0}<span class="faint">{1}; stops are numbered in the ring's order.{2}{3}</span></div>)"
+          R"(<div class="rings"><div class="controls">{0}<span class="faint">{1}; stops are numbered in the ring's order. An arc passes over devices or between panels.{2}{3}</span></div>)"
           R"(<div class="scroll" tabindex="0"><svg width="{4}" height="{5}" viewBox="0 0 {4} {5}" role="img" aria-label="The rings of {6}">{7}</svg></div></div>)",
           chooser,
           report.topology.backend == Backend::tpu ? "x runs across and y down"
@@ -172,8 +172,12 @@ std::string page_of(const MeshReport& report) {
               ""),
       part_for(frameworks, "frameworks", true),
       part("costs", "Costs", "What each axis costs", costs_of(outline))};
+  std::string axes;
   for (std::size_t axis = 0; axis < report.mesh.sizes.size(); ++axis)
-    parts.push_back(axis_part(report, axis));
+    axes += axis_part(report, axis).html;
+  if (!axes.empty())
+    parts.push_back(
+        {"rings", "Rings", fmt::format(R"(<div class="axes" id="rings">{}</div>)", axes)});
   std::string code;
   for (const std::string_view line : split(outline.code, '\n'))
     code.append(line.substr(std::min<std::size_t>(line.size(), 2))).append("\n");

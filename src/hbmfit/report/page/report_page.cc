@@ -45,10 +45,19 @@ std::string finding_html(const Finding& finding) {
 
 // All of them, where the outline has room for the first few.
 Part findings(const Report& report, std::string_view heading) {
-  std::string items;
-  for (const Finding& finding : report.diagnosis.findings) items += finding_html(finding);
-  if (items.empty()) return {};
-  return part("findings", "Findings", heading, fmt::format(R"(<ol class="items">{}</ol>)", items));
+  constexpr std::size_t in_view = 3;
+  const std::vector<Finding>& all = report.diagnosis.findings;
+  if (all.empty()) return {};
+  std::string first;
+  std::string rest;
+  for (std::size_t i = 0; i < all.size(); ++i) (i < in_view ? first : rest) += finding_html(all[i]);
+  if (!rest.empty()) {
+    rest = fmt::format(
+        R"(<details><summary>{} more</summary><ol class="items" start="{}">{}</ol></details>)",
+        all.size() - in_view, in_view + 1, rest);
+  }
+  return part("findings", "Findings", heading,
+              fmt::format(R"(<ol class="items">{}</ol>{})", first, rest));
 }
 
 Part message(const Failure& failure) {
@@ -79,20 +88,24 @@ std::string page_of(const Report& report, const View& view) {
   const Part key =
       part("memory", {}, outline.memory_heading.empty() ? "On the device" : outline.memory_heading,
            is_scratch ? "" : memory_key(report));
-  const Part changes = remedy ? part_for(*remedy, "remedy", true) : Part();
-  const Part choices = report.search ? plans(*report.search) : Part();
   const std::string verdict = verdict_badge(report.verdict);
   std::vector<Part> parts = {
       opening(outline, verdict.empty() && outline.is_failure ? badge("bad", "Failed") : verdict,
               is_scratch ? "" : capacity_bar(report)),
-      {choices.id, choices.label,
-       fmt::format("<div class=\"pair\">{}{}</div>\n", key.html,
-                   changes.html.empty() ? choices.html : changes.html)},
-      {{}, {}, changes.html.empty() ? "" : choices.html},
+      remedy ? part_for(*remedy, "remedy", true) : Part(),
+      report.search ? plans(*report.search) : Part(),
       charts(report, history),
       buffer_table(history, view),
       findings(report, why ? why->heading : "Findings"),
       message(report.evidence.failure)};
+  // Beside the bar's key goes the remedy, or else the plans, or else the findings.
+  std::erase_if(parts, [](const Part& each) { return each.html.empty(); });
+  auto beside = std::ranges::find_if(parts, [](const Part& each) {
+    return each.id == "remedy" || each.id == "plans" || each.id == "findings";
+  });
+  if (beside == parts.end()) beside = parts.emplace(parts.end());
+  beside->html = fmt::format("<div class=\"pair\">{}{}</div>\n", key.html, beside->html);
+  std::rotate(parts.begin() + 1, beside, beside + 1);
   for (const Section& section : outline.sections)
     parts.push_back(part_for(section, fmt::format("part-{}", parts.size())));
   return document(outline.headline, parts);
