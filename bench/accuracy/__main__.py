@@ -1,7 +1,6 @@
 """Usage: python -m bench.accuracy compile|dump|report ..., or through bench/accuracy/run."""
 
 import argparse
-import json
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -18,32 +17,28 @@ def compile_missing(root: Path, backend: str, halves: list[str], names: list[str
     failed = []
     for half in halves:
         for case in programs.cases(half):
-            if backend == "tpu" and case.tpu is None:
-                continue
             folder = store.case_folder(root, half, case.name, backend)
             wanted = case in again if names else not (folder / "expect.json").exists()
-            if wanted and not compiler.compile_case(case, backend, folder):
+            if wanted and not compiler.isolated(compiler.write_case, case, backend, folder):
                 failed.append(case.name)
     if failed:
         print(f"did not compile: {', '.join(failed)}", file=sys.stderr)
     return not failed
 
 
-def dump(program: str, backend: str, folder: Path, *, triton: bool) -> None:
+def dump(program: str, backend: str, folder: Path, *, triton: bool) -> bool:
     from . import compiler, programs
 
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        sys.exit(f"{folder}: the dump needs a new or empty folder")
     if Path(program).is_file():
         if backend == "tpu":
             sys.exit("a file can only be compiled for the GPU")
-        figures = compiler.dump_stablehlo(store.read_text(Path(program)), folder, triton=triton)
-    else:
-        case = programs.find(program)
-        if backend == "tpu" and case.tpu is None:
-            sys.exit(f"{program} names no TPU")
-        figures = compiler.dump_case(
-            case if triton else replace(case, triton=False), backend, folder
-        )
-    print(json.dumps(figures, indent=1))
+        compiler.dump_stablehlo(store.read_text(Path(program)), folder, triton=triton)
+        return True
+    case = programs.find(program)
+    case = replace(case, triton=case.triton and triton)
+    return compiler.isolated(compiler.dump_case, case, backend, folder)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -68,8 +63,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> bool:
     options = parse_arguments()
     if options.step == "dump":
-        dump(options.program, options.backend, options.folder, triton=not options.no_triton)
-        return True
+        return dump(options.program, options.backend, options.folder, triton=not options.no_triton)
     halves = [options.half] if options.half else list(store.HALVES)
     if options.step == "compile":
         return compile_missing(options.data, options.backend, halves, options.names)

@@ -23,7 +23,9 @@ class Case:
     lower: Callable[[Grid, int], Lowered]  # takes the batch; its docstring describes the case
     batch: int  # or the size of the problem, where there is no batch
     mesh: Mapping[str, int] = field(default_factory=dict)
-    triton: bool = True  # XLA's default; without it every matmul goes to cuBLAS
+    # Triton is XLA's default; without it every matmul goes to cuBLAS. With no autotuning, it
+    # finds no tiling for some odd sizes, and compiling fails.
+    triton: bool = True
     shardy: bool = True  # or else GSPMD
     variants: tuple[Variant, ...] = ()
-    tpu: str | None = None  # the kind of TPU that it is also compiled for
+    tpu: str = "v4"  # the kind of TPU that it is also compiled for

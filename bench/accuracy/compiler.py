@@ -1,29 +1,29 @@
 """Compiles a case for hardware that this machine lacks, and keeps what the compiler says."""
 
 import inspect
+import json
 import math
 import multiprocessing
 import os
 import re
 import shutil
-import socket
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from . import store
+from . import store, tpu
 from .case import Case, Lowered
 from .grid import Grid
 from .libraries import jax, topologies
 
 GPUS_PER_HOST = 8
-# By kind and number of devices. A v4 chip's two cores make one device.
-TPU_TOPOLOGIES = {
-    "v4": {1: "2x2x1", 4: "2x2x1", 8: "2x2x2", 16: "2x2x4"},
-    "v5e": {1: "2x2", 4: "2x2", 8: "2x4", 16: "4x4"},
+DUMP_ENDINGS = {
+    "before.hlo": "before_optimizations.txt",
+    "after.hlo": "after_optimizations.txt",
+    "buffer-assignment.txt": "-buffer-assignment.txt",
 }
 
 
@@ -38,17 +38,9 @@ def h100_devices(count: int) -> Sequence[Any]:
     return list(topology.devices)
 
 
-def tpu_devices(kind: str, count: int) -> Sequence[Any]:
-    if any(name != "lo" for _, name in socket.if_nameindex()):
-        sys.exit("libtpu may call out to the network: run this under `unshare -n`")
-    chip = "megacore" if kind == "v4" else "default"
-    name = f"{kind}:{TPU_TOPOLOGIES[kind][count]}"
-    return list(topologies.get_topology_desc(name, "tpu", chip_config_name=chip).devices)[:count]
-
-
 def lower(case: Case, backend: str, mesh: Mapping[str, int], batch: int) -> Lowered:
     count = device_count(mesh)
-    devices = h100_devices(count) if backend == "gpu" else tpu_devices(str(case.tpu), count)
+    devices = h100_devices(count) if backend == "gpu" else tpu.devices(case.tpu, count)
     return case.lower(Grid(devices, mesh), batch)
 
 
@@ -67,20 +59,32 @@ def configure(flags: str, *, shardy: bool) -> None:
     jax.config.update("jax_hlo_source_file_canonicalization_regex", "^.*/(site-packages|bench)/")
 
 
-def figures(stats: Any) -> dict[str, int]:
+def figures(argument: int, output: int, alias: int, temp: int) -> dict[str, int]:
     """Bytes on one device."""
-    argument, output, alias, temp = (
-        getattr(stats, f"{part}_size_in_bytes") for part in ("argument", "output", "alias", "temp")
-    )
     return {
         "argument_bytes": argument,
         "output_bytes": output,
         "alias_bytes": alias,
         "temp_bytes": temp,
         "total_bytes": argument + output - alias + temp,
-        "xla_peak_bytes": stats.peak_memory_in_bytes,
-        "host_temp_bytes": stats.host_temp_size_in_bytes,
     }
+
+
+def analysed(stats: Any) -> dict[str, int]:
+    parts = ("argument", "output", "alias", "temp")
+    sizes = figures(*(getattr(stats, f"{part}_size_in_bytes") for part in parts))
+    return sizes | {"xla_peak_bytes": stats.peak_memory_in_bytes}
+
+
+def dump_options(folder: Path, *, every_pass: bool = False) -> dict[str, Any]:
+    passes = {"xla_dump_hlo_pass_re": ".*"} if every_pass else {}
+    return {"xla_dump_to": str(folder), "xla_dump_hlo_as_text": True, **passes}
+
+
+def measure(lowered: Lowered, backend: str, options: dict[str, Any]) -> dict[str, int]:
+    if backend == "tpu":
+        return figures(*tpu.assign_buffers(lowered, options))
+    return analysed(lowered.compile(options).memory_analysis())
 
 
 def processor_seconds() -> float:
@@ -95,29 +99,23 @@ def write_case(case: Case, backend: str, folder: Path) -> None:
     lowered = lower(case, backend, case.mesh, case.batch)
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    with tempfile.TemporaryDirectory() as dump:
-        start = processor_seconds()
-        compiled = lowered.compile({"xla_dump_to": dump, "xla_dump_hlo_as_text": True})
-        seconds = processor_seconds() - start
-        for name, ending in (
-            ("before.hlo", "before_optimizations.txt"),
-            ("buffer-assignment.txt", "-buffer-assignment.txt"),
-        ):
-            if found := list(Path(dump).glob(f"*{ending}")):
-                largest = max(found, key=lambda path: path.stat().st_size)
-                store.write_text(folder / name, largest.read_text())
     store.write_text(folder / "lowered.mlir", lowered.as_text(debug_info=True))
-    store.write_text(folder / "after.hlo", compiled.as_text())
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as dump:
+        start = processor_seconds()
+        sizes = measure(lowered, backend, dump_options(Path(dump)))
+        seconds = processor_seconds() - start
+        for name, ending in DUMP_ENDINGS.items():
+            (source,) = Path(dump).glob(f"*{ending}")
+            store.write_text(folder / name, source.read_text())
 
     if backend == "gpu" and case.variants:
         others = [
             {"mesh": v.mesh, "batch": v.batch, "on": f"h100:{device_count(v.mesh)}"}
-            | figures(lower(case, backend, v.mesh, v.batch).compile().memory_analysis())
+            | measure(lower(case, backend, v.mesh, v.batch), backend, {})
             for v in case.variants
         ]
         store.write_json(folder / "what-if.json", others)
 
-    sizes = figures(compiled.memory_analysis())
     expect = {
         "jax": jax.__version__,
         "backend": backend,
@@ -129,43 +127,37 @@ def write_case(case: Case, backend: str, folder: Path) -> None:
         "model": {"batch": case.batch},
         "partitioner": "shardy" if case.shardy else "gspmd",
         "xla_flags": flags,
-        "compile_seconds": round(seconds, 2),  # of processor time
+        "compile_seconds": round(seconds, 2),  # processor time; on a TPU, with no machine code
     }
     store.write_json(folder / "expect.json", expect)
     print(f"{folder.name}: {sizes['total_bytes'] / 2**30:.2f} GiB, {seconds:.1f} s", flush=True)
 
 
-def compile_case(case: Case, backend: str, folder: Path) -> bool:
-    """In a process of its own, since flags differ between cases and a compiler may abort."""
-    context = multiprocessing.get_context("fork")
-    process = context.Process(target=write_case, args=(case, backend, folder), name=case.name)
+def isolated(action: Callable[..., None], *arguments: object) -> bool:
+    """Whether it succeeded, in a process of its own: flags differ, and a compiler may abort."""
+    process = multiprocessing.get_context("fork").Process(target=action, args=arguments)
     process.start()
     process.join()
     return process.exitcode == 0
 
 
-def every_pass(folder: Path) -> dict[str, Any]:
-    """Options that leave in `folder` the module after every pass that changes it."""
-    return {"xla_dump_to": str(folder), "xla_dump_hlo_as_text": True, "xla_dump_hlo_pass_re": ".*"}
-
-
-def dump_case(case: Case, backend: str, folder: Path) -> dict[str, int]:
+def dump_case(case: Case, backend: str, folder: Path) -> None:
     configure(xla_flags(backend, triton=case.triton), shardy=case.shardy)
     lowered = lower(case, backend, case.mesh, case.batch)
-    return figures(lowered.compile(every_pass(folder)).memory_analysis())
+    print(json.dumps(measure(lowered, backend, dump_options(folder, every_pass=True)), indent=1))
 
 
-def dump_stablehlo(text: str, folder: Path, *, triton: bool) -> dict[str, int]:
+def dump_stablehlo(text: str, folder: Path, *, triton: bool) -> None:
     """For H100s. JAX has no public way to compile text."""
     configure(xla_flags("gpu", triton=triton), shardy="mhlo.sharding" not in text)
     partitions = re.search(r"mhlo\.num_partitions = (\d+)", text)
     devices = h100_devices(int(partitions[1]) if partitions else 1)
     options = import_module("jax._src.compiler").get_compile_options(
-        1, len(devices), [[device.id for device in devices]], every_pass(folder)
+        1, len(devices), [[device.id for device in devices]], dump_options(folder, every_pass=True)
     )
     options.executable_build_options.allow_spmd_sharding_propagation_to_output = [True]
     with import_module("jax.interpreters.mlir").make_ir_context():
         module = import_module("jaxlib.mlir.ir").Module.parse(text)
         device_list = import_module("jaxlib.xla_client").DeviceList(tuple(devices))
         compiled = devices[0].client.compile(module, device_list, options)
-    return figures(compiled.get_compiled_memory_stats())
+    print(json.dumps(analysed(compiled.get_compiled_memory_stats()), indent=1))

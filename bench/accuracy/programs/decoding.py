@@ -192,9 +192,9 @@ CASES = [
         variants=(Variant({"data": 1, "tensor": 8}, 256),),
         tpu="v5e",
     ),
-    Case("beam-search", beam_search, 32, tpu="v4"),
+    Case("beam-search", beam_search, 32),
     Case("paged-step-tp4", paged_step, 128, {"tensor": 4}, triton=False),
     Case("int8-prefill-tp4", int8_prefill, 16, {"tensor": 4}, triton=False, tpu="v5e"),
-    Case("fp8-training-fsdp4", fp8_training, 131072, {"fsdp": 4}),
+    Case("fp8-training-fsdp4", fp8_training, 131072, {"fsdp": 4}, tpu="v6e"),
     Case("early-exit-dp4", early_exit, 128, {"data": 4}, variants=(Variant({"data": 8}, 512),)),
 ]

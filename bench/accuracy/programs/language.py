@@ -204,9 +204,8 @@ CASES = [
         {"fsdp": 8},
         triton=False,
         variants=(Variant({"fsdp": 16}, 64),),
-        tpu="v4",
     ),
-    Case("translation-fsdp4-tp2", translation, 64, {"fsdp": 4, "tensor": 2}, tpu="v4"),
+    Case("translation-fsdp4-tp2", translation, 64, {"fsdp": 4, "tensor": 2}),
     Case(
         "lora-dp2-tp4",
         lora,
@@ -225,6 +224,6 @@ CASES = [
         tpu="v5e",
     ),
     Case("sliding-window-nnx-fsdp4", sliding_window, 8, {"fsdp": 4}, triton=False, tpu="v5e"),
-    Case("offloaded-fsdp4", offloaded, 16, {"fsdp": 4}, tpu="v4"),
-    Case("long-context-zero1-dp8", long_context, 16, {"data": 8}),
+    Case("offloaded-fsdp4", offloaded, 16, {"fsdp": 4}),
+    Case("long-context-zero1-dp8", long_context, 16, {"data": 8}, tpu="v6e"),
 ]

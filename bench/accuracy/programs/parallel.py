@@ -99,7 +99,7 @@ def head_exchange(grid: Grid, batch: int) -> Lowered:
 
 
 CASES = [
-    Case("permuted-pipeline-pp4-dp2", permuted_pipeline, 64, {"stage": 4, "data": 2}),
+    Case("permuted-pipeline-pp4-dp2", permuted_pipeline, 64, {"stage": 4, "data": 2}, tpu="v6e"),
     Case("shifted-pipeline-pp4-dp2", shifted_pipeline, 32, {"stage": 4, "data": 2}, shardy=False),
     Case(
         "sequence-parallel-dp2-tp4",

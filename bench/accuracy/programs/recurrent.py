@@ -143,7 +143,7 @@ def policy_gradient(grid: Grid, batch: int) -> Lowered:
 CASES = [
     Case("lstm-dp4", lstm, 512, {"data": 4}, triton=False, variants=(Variant({"data": 4}, 1024),)),
     Case("speech-gru-ctc", speech, 64, triton=False, tpu="v5e"),
-    Case("selective-scan-fsdp4", selective_scan, 256, {"fsdp": 4}),
+    Case("selective-scan-fsdp4", selective_scan, 256, {"fsdp": 4}, tpu="v6e"),
     Case("long-convolution", long_convolution, 32),
     Case("linear-attention-dp2-tp2", linear_attention, 8, {"data": 2, "tensor": 2}, triton=False),
     Case("policy-gradient", policy_gradient, 16384, triton=False),

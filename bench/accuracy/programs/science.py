@@ -34,7 +34,10 @@ def conjugate_gradients(grid: Grid, side: int) -> Lowered:
         def operator(u: Array) -> Array:
             return absorption * u - laplacian(u)
 
-        return jax.scipy.sparse.linalg.cg(operator, source, M=lambda r: r / (6 + absorption))[0]
+        def jacobi(residual: Array) -> Array:
+            return residual / (6 + absorption)
+
+        return jax.scipy.sparse.linalg.cg(operator, source, M=jacobi, maxiter=1000)[0]
 
     field = grid.array((side,) * 3, f32, "x", "y")
     return jax.jit(solve, donate_argnums=0).lower(field, field)

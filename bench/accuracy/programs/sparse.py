@@ -187,11 +187,11 @@ def k_means(grid: Grid, batch: int) -> Lowered:
 
 
 CASES = [
-    Case("sorted-experts-dp2-tp4", sorted_experts, 32, {"data": 2, "tensor": 4}, tpu="v4"),
+    Case("sorted-experts-dp2-tp4", sorted_experts, 32, {"data": 2, "tensor": 4}),
     Case("exchanged-experts-ep8", exchanged_experts, 32, {"expert": 8}, tpu="v5e"),
-    Case("recommender-dp8", recommender, 65536, {"data": 8}, triton=False),
-    Case("retrieval-dp2-tp4", retrieval, 1024, {"data": 2, "tensor": 4}, triton=False),
-    Case("message-passing", message_passing, 300_000, tpu="v4"),
+    Case("recommender-dp8", recommender, 65536, {"data": 8}, triton=False, tpu="v6e"),
+    Case("retrieval-dp2-tp4", retrieval, 1024, {"data": 2, "tensor": 4}, triton=False, tpu="v6e"),
+    Case("message-passing", message_passing, 300_000),
     Case("graph-attention-dp4", graph_attention, 400_000, {"data": 4}, shardy=False),
     Case("radiance-field", radiance_field, 32768, triton=False),
     Case(

@@ -68,10 +68,10 @@ def vit(grid: Grid, batch: int) -> Lowered:
     """A vision transformer with mixup, unrolled with remat, whose activations are unconstrained."""
 
     def network(images: Array) -> Array:
-        x = jnp.pad(patches(images, 14, 1024), ((0, 0), (1, 0), (0, 0)))
+        x = patches(images, 14, 1024)
         for _ in range(3):
             x = nn.remat(Block)(16)(x)
-        return nn.Dense(21843)(x[:, 0])
+        return nn.Dense(21843)(x.mean(1))
 
     def loss(params: Tree, data: Tree) -> Array:
         mixed = jax.tree.map(lambda x: 0.8 * x + 0.2 * jnp.roll(x, 1, 0), data)
@@ -99,8 +99,8 @@ def contrastive(grid: Grid, batch: int) -> Lowered:
         return cross_entropy(scores, own) + cross_entropy(scores.T, own)
 
     model = Compact(network)
-    images = grid.array((batch, 224, 224, 3), bf16, ROWS)
-    tokens = grid.array((batch, 77), i32, ROWS)
+    images = grid.array((batch, 256, 256, 3), bf16, ROWS)
+    tokens = grid.array((batch, 64), i32, ROWS)
     params = grid.by_size(initial(model, images, tokens))
     return training_step(grid, loss, optax.adam(1e-3), params, {"images": images, "tokens": tokens})
 
@@ -195,10 +195,10 @@ def critic(grid: Grid, batch: int) -> Lowered:
 
 
 CASES = [
-    Case("resnet-dp8", resnet, 2048, {"data": 8}, variants=(Variant({"data": 4}, 2048),), tpu="v4"),
-    Case("convnext", convnext, 128, tpu="v4"),
-    Case("vit-mixup-fsdp8", vit, 1024, {"fsdp": 8}),
-    Case("contrastive-dp8", contrastive, 8192, {"data": 8}),
+    Case("resnet-dp8", resnet, 2048, {"data": 8}, variants=(Variant({"data": 4}, 2048),)),
+    Case("convnext", convnext, 128),
+    Case("vit-mixup-fsdp8", vit, 1024, {"fsdp": 8}, tpu="v6e"),
+    Case("contrastive-dp8", contrastive, 8192, {"data": 8}, tpu="v6e"),
     Case("diffusion-dp2-fsdp4", diffusion, 64, {"data": 2, "fsdp": 4}, triton=False, shardy=False),
     Case(
         "sampler-dp4", sampler, 64, {"data": 4}, triton=False, variants=(Variant({"data": 4}, 128),)
