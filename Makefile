@@ -48,6 +48,8 @@ bench: build .venv/test.stamp .venv/bench.stamp
 	$(TOOLS)/python bench/log_scan.py build/hbmfit
 	$(TOOLS)/python bench/dumps.py build/hbmfit
 	$(TOOLS)/python bench/placement.py build/hbmfit
+	@scripts/install-packages browser
+	$(TOOLS)/python bench/large_page.py build/hbmfit
 
 .venv/%.stamp: requirements/%.txt
 	@scripts/install-packages python

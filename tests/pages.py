@@ -50,16 +50,3 @@ def pasted(page):
 
 def code_in(text):
     return re.findall("`([^`]*)`", text)
-
-
-def module_with(buffers):
-    """Half its buffers are kept, all unlike, for a second half that uses them in reverse."""
-    half = buffers // 2
-    lines = ["HloModule jit_large, is_scheduled=true", "ENTRY %main {", "%f0 = f32[8] parameter(0)"]
-    for i in range(1, half + 1):
-        source = f'metadata={{op_name="jit(f)/jvp(l)/a" source_file="m.py" source_line={i}}}'
-        lines.append(f"%f{i} = f32[{256 + i}]{{0}} forth(%f{i - 1}), {source}")
-    lines.append(f"%b{half + 1} = f32[8]{{0}} turn(%f{half})")
-    for i in range(half, 0, -1):
-        lines.append(f"%b{i} = f32[{64 + i % 999}]{{0}} back(%b{i + 1}, %f{i})")
-    return "\n".join([*lines, "ROOT %end = f32[8]{0} end(%b1)", "}", ""])

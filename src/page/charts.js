@@ -51,8 +51,10 @@ function setUpLegend(run) {
     const amount = make("data", "faint");
     const button = make("button", "plain", swatch(role.id), `${role.name} `, amount);
     button.addEventListener("click", () => choose({ role: state.role === role.id ? "" : role.id }));
-    one("#legend", HTMLElement).append(make("li", "", button));
+    const item = one("#legend", HTMLElement).appendChild(make("li", "", button));
+    const onlyLasts = role.temporaries.every((bytes) => bytes === 0);
     watch(["moment", "role", "withLasting"], () => {
+      item.hidden = onlyLasts && !state.withLasting;
       amount.value = String(bandAt(role, state.moment));
       amount.textContent = sizeText(bandAt(role, state.moment));
       button.ariaPressed = String(state.role === role.id);
@@ -68,6 +70,7 @@ function setUpLegend(run) {
  */
 function followPointer(plot, run, describe) {
   const { element } = plot;
+  const zoomsOffsets = element.id === "heap";
   const tip = one("#tip", HTMLElement);
   const brush = element.appendChild(make("div", "brush"));
   /** @type {PointerEvent | null} */
@@ -76,7 +79,15 @@ function followPointer(plot, run, describe) {
   const dragged = (event) => {
     if (!press || Math.abs(event.clientX - press.clientX) < 8) return null;
     const ends = [plot.placeOf(press).moment, plot.placeOf(event).moment];
-    return { from: Math.min(...ends), to: Math.max(...ends) + 1 };
+    const heights = zoomsOffsets && Math.abs(event.clientY - press.clientY) >= 8
+      ? [plot.placeOf(press).bytes, plot.placeOf(event).bytes]
+      : [plot.least, plot.most];
+    return {
+      from: Math.min(...ends),
+      to: Math.max(...ends) + 1,
+      low: Math.min(...heights),
+      high: Math.max(...heights),
+    };
   };
   const rest = () => {
     press = null;
@@ -90,7 +101,9 @@ function followPointer(plot, run, describe) {
     element.setPointerCapture(event.pointerId);
   });
   element.addEventListener("pointermove", (event) => {
-    const { from, to } = dragged(event) ?? { from: 0, to: 0 };
+    const { from, to, low, high } = dragged(event) ?? { from: 0, to: 0, low: 0, high: 0 };
+    brush.style.top = `${plot.y(high)}px`;
+    brush.style.height = `${plot.y(low) - plot.y(high)}px`;
     brush.style.left = `${plot.x(from)}px`;
     brush.style.width = `${plot.x(to) - plot.x(from)}px`;
     const { lines, row } = describe(plot.placeOf(event));
@@ -104,6 +117,7 @@ function followPointer(plot, run, describe) {
     const span = dragged(event);
     const place = plot.placeOf(event);
     const { row } = describe(place);
+    if (span && zoomsOffsets && span.high > span.low) choose({ low: span.low, high: span.high });
     if (span) zoom(run, (span.from + span.to) / 2, span.to - span.from);
     else if (press) choose({ moment: place.moment, chosenRow: row < 0 ? state.chosenRow : row });
     rest();
@@ -120,8 +134,11 @@ export function setUpCharts(run, names) {
   const timeline = new Plot("#timeline", run.phases.length > 0 ? 42 : 20);
   const heap = new Plot("#heap", 8);
   watch(["from", "to", "role", "looks", "withLasting"], () => drawTimeline(timeline, run));
-  watch(["from", "to", "role", "looks", "matches"], () => drawHeap(heap, run, names));
-  watch(["from", "to", "looks", "moment", "chosenRow", "pointedRow"], () => {
+  watch(
+    ["from", "to", "low", "high", "role", "looks", "matches"],
+    () => drawHeap(heap, run, names),
+  );
+  watch(["from", "to", "low", "high", "looks", "moment", "chosenRow", "pointedRow"], () => {
     const row = state.pointedRow >= 0 ? state.pointedRow : state.chosenRow;
     markTimeline(timeline, run, row);
     markHeap(heap, run, row);
@@ -152,7 +169,7 @@ export function setUpCharts(run, names) {
   lasting.addEventListener("change", () => choose({ withLasting: lasting.checked }));
   onClick("#zoom-in", () => zoom(run, state.moment, (state.to - state.from) / 2));
   onClick("#zoom-out", () => zoom(run, state.moment, (state.to - state.from) * 2));
-  onClick("#zoom-all", () => zoom(run, 0, Infinity));
+  onClick("#zoom-all", () => choose({ from: 0, to: run.moments.length, low: 0, high: run.heap }));
   onClick("#to-peak", () => {
     choose({ moment: run.peak });
     zoom(run, run.peak, state.to - state.from);

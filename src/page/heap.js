@@ -6,8 +6,8 @@ import { state } from "./state.js";
 /** @typedef {{role: string, shape: string}} RowName */
 
 /** @param {Block} block */
-function isInView([, , first, last]) {
-  return last >= state.from && first < state.to;
+function isInView([offset, size, first, last]) {
+  return last >= state.from && first < state.to && offset + size > state.low && offset < state.high;
 }
 
 /**
@@ -16,8 +16,11 @@ function isInView([, , first, last]) {
  * @returns {[x: number, y: number, width: number, height: number]}
  */
 function boxOf(plot, [offset, size, first, last]) {
-  const [x, y] = [plot.x(first), plot.y(offset + size)];
-  return [x, y, plot.x(last + 1) - x, plot.y(offset) - y];
+  // Whole pixels: a canvas drops slivers, and a heap full of them would look free.
+  const [top, bottom] = [offset + size, offset].map((bytes) =>
+    Math.round(plot.y(bytes) * devicePixelRatio) / devicePixelRatio
+  );
+  return [plot.x(first), top, plot.x(last + 1) - plot.x(first), bottom - top];
 }
 
 /**
@@ -36,7 +39,7 @@ export function blockAt(run, { moment, bytes }) {
  * @param {RowName[]} names Of each row of the table.
  */
 export function drawHeap(plot, run, names) {
-  const pen = plot.start(run.heap, run.steps / run.moments.length);
+  const pen = plot.start(state.low, state.high, run.steps / run.moments.length);
   const paints = new Map(run.roles.map(({ id }) => [id, plot.paintOf(id)]));
   const card = styleValue("--card");
   pen.fillStyle = plot.paintOf("unattributed");
@@ -44,6 +47,7 @@ export function drawHeap(plot, run, names) {
   for (const block of run.blocks.filter(isInView)) {
     const { role, shape } = names[block[4]];
     const [x, y, width, height] = boxOf(plot, block);
+    if (height === 0) continue;
     const isWanted = (!state.role || state.role === role) && state.matches[block[4]] !== false;
     pen.globalAlpha = isWanted ? 1 : 0.15;
     pen.fillStyle = paints.get(role) ?? card;

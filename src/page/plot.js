@@ -12,7 +12,7 @@ export function styleValue(name, element = document.body) {
 }
 
 /**
- * Round values from 0 to `most`, about so many of them.
+ * 1, 2 or 5 times a power of ten, which parts `most` into at most so many.
  * @param {number} most
  * @param {number} count
  */
@@ -30,7 +30,8 @@ export class Plot {
   left = 62;
   right = 0;
   bottom = 0;
-  most = 1; // the bytes at the top
+  least = 0; // the bytes at the bottom
+  most = 1; // and at the top
 
   /**
    * @param {string} selector
@@ -65,17 +66,19 @@ export class Plot {
 
   /** @param {number} bytes */
   y(bytes) {
-    return this.bottom - (this.bottom - this.top) * bytes / this.most;
+    const share = (bytes - this.least) / (this.most - this.least);
+    return this.bottom - (this.bottom - this.top) * Math.min(Math.max(share, 0), 1);
   }
 
   /** @param {MouseEvent} event */
   placeOf(event) {
     const box = this.element.getBoundingClientRect();
     const across = (event.clientX - box.left - this.left) / (this.right - this.left);
+    const up = (this.bottom - (event.clientY - box.top)) / (this.bottom - this.top);
     const moment = Math.floor(state.from + across * (state.to - state.from));
     return {
       moment: Math.min(Math.max(moment, state.from), state.to - 1),
-      bytes: this.most * (this.bottom - (event.clientY - box.top)) / (this.bottom - this.top),
+      bytes: this.least + (this.most - this.least) * Math.min(Math.max(up, 0), 1),
     };
   }
 
@@ -101,22 +104,28 @@ export class Plot {
 
   /**
    * Starts the picture afresh, with its axes.
+   * @param {number} least
    * @param {number} most
    * @param {number} stepsPerMoment
    */
-  start(most, stepsPerMoment) {
+  start(least, most, stepsPerMoment) {
     const pen = this.clear(this.picture);
-    this.most = Math.max(most, 1);
+    this.least = least;
+    this.most = Math.max(most, least + 1);
     const [faint, line] = [styleValue("--faint"), styleValue("--line")];
     const unit = Math.max(Math.floor(Math.log2(this.most / 2) / 10), 0);
-    const rise = roundStep(this.most / 1024 ** unit, 5);
+    const rise = roundStep((this.most - least) / 1024 ** unit, 5);
     pen.textAlign = "right";
-    for (let i = 0; i * rise * 1024 ** unit <= this.most; i++) {
+    for (
+      let i = Math.ceil(least / rise / 1024 ** unit);
+      i * rise * 1024 ** unit <= this.most;
+      i++
+    ) {
       const y = Math.round(this.y(i * rise * 1024 ** unit));
       pen.fillStyle = line;
       pen.fillRect(this.left, y, this.right - this.left, 1);
       pen.fillStyle = faint;
-      pen.fillText(i ? `${+(i * rise).toFixed(2)} ${units[unit]}` : "0", this.left - 6, y);
+      pen.fillText(i ? `${+(i * rise).toFixed(3)} ${units[unit]}` : "0", this.left - 6, y);
     }
     pen.fillText("step", this.left - 14, this.bottom + 14);
     pen.textAlign = "center";

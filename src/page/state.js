@@ -5,6 +5,8 @@ export const state = {
   moment: run?.peak ?? 0,
   from: 0, // the moments in view, with `to` left out
   to: run?.moments.length ?? 1,
+  low: 0, // the heap's offsets in view
+  high: run?.heap ?? 0,
   withLasting: true,
   role: "", // the only one to show
   chosenRow: -1,

@@ -39,7 +39,7 @@ export function drawTimeline(plot, run) {
   const peak = run.roles.reduce((sum, role) => sum + bandAt(role, run.peak), 0);
   // A capacity far above the peak would flatten all that there is to see.
   const capacity = state.withLasting && (run.capacity ?? 0) < 2 * peak ? run.capacity : null;
-  const pen = plot.start(1.1 * Math.max(peak, capacity ?? 0), run.steps / run.moments.length);
+  const pen = plot.start(0, 1.1 * Math.max(peak, capacity ?? 0), run.steps / run.moments.length);
   const tops = run.moments.map(() => 0);
   for (const role of run.roles) {
     const band = new Path2D();
@@ -61,6 +61,8 @@ export function drawTimeline(plot, run) {
 
   const peakX = plot.x(run.peak + 0.5);
   if (capacity) {
+    pen.fillStyle = styleValue("--card");
+    pen.fillRect(plot.left, plot.y(capacity) - 1.5, plot.right - plot.left, 3);
     pen.strokeStyle = styleValue("--bad");
     pen.lineWidth = 1.5;
     pen.setLineDash([6, 4]);

@@ -93,6 +93,20 @@ def test_charts_and_table_are_linked(show):
     assert view() == [0, 11]
 
 
+def test_a_drag_in_the_heap_zooms_its_offsets_too(show):
+    page, _ = show(*DUMP)
+    page.locator("#heap").scroll_into_view_if_needed()
+    whole, box = pixels(page, HEAP), page.locator("#heap").bounding_box()
+    page.mouse.move(box["x"] + 10, box["y"] + 100)
+    page.mouse.down()
+    page.mouse.move(box["x"] + box["width"] - 2, box["y"] + 200)
+    page.mouse.up()
+    assert [page.get_attribute("#moment", end) for end in ("min", "max")] == ["0", "11"]
+    assert pixels(page, HEAP) != whole
+    page.click("#zoom-all")
+    assert pixels(page, HEAP) == whole
+
+
 def test_every_fix_can_be_copied(show):
     page, report = show(LOG)
     assert page.locator(".detail:not(:has(.copy))").count() == 0

@@ -1,7 +1,8 @@
 """What each kind of page shows is what the JSON says."""
 
 import pytest
-from pages import DUMP, GOLDEN, LOG, code_in, column, is_too_wide, module_with, row_sizes, sizes
+from large_page import module_with
+from pages import DUMP, GOLDEN, LOG, code_in, column, is_too_wide, row_sizes, sizes
 
 
 def check_report(page, report):
@@ -133,5 +134,11 @@ def test_a_hundred_thousand_buffers_fold_into_a_small_page(show, tmp_path):
     assert len(row_sizes(page)) < 1500
     assert "folded" in column(page, 3)[0]
     assert sum(int(count) for count in column(page, 2) if count) > 50_000
+    # At the peak the heap is full, though no buffer in it is a pixel high.
+    opacities = page.locator("#heap canvas").first.evaluate(
+        """canvas => [...canvas.getContext("2d")
+          .getImageData((canvas.width + 62) / 2, 10, 1, canvas.height - 40).data]"""
+    )[3::4]
+    assert sum(opacity > 128 for opacity in opacities) > 0.95 * len(opacities)
     page.fill("#moment", "1900")
     assert 0 < sum(row_sizes(page)) < report["memory"]["total_bytes"] / 10

@@ -1,6 +1,7 @@
 #include "hbmfit/memory/program_profile.h"
 
 #include <algorithm>
+#include <array>
 #include <future>
 #include <map>
 #include <numeric>
@@ -209,8 +210,14 @@ void add_whole_run(const Program& program, const Lineage& lineage, const MemoryM
                              tenancy.range.first, tenancy.range.last});
   }
   for (const Place place : map.schedule) {
-    profile.phases.push_back(phase_at(program, lineage, place));
-    profile.step_names.emplace_back(instruction_at(program, place).name);
+    // What does no work is scheduled anywhere, so its phase says nothing of the program's.
+    constexpr auto idle = std::to_array<std::string_view>(
+        {"constant", "parameter", "get-tuple-element", "tuple", "bitcast"});
+    const Instruction& instruction = instruction_at(program, place);
+    profile.phases.push_back(std::ranges::count(idle, instruction.opcode) > 0
+                                 ? Phase::unknown
+                                 : phase_at(program, lineage, place));
+    profile.step_names.emplace_back(instruction.name);
   }
 }
 

@@ -69,12 +69,17 @@ std::vector<Segment> with_slivers_joined(std::vector<Segment> segments, Bytes to
   return segments;
 }
 
-std::string strip(const std::vector<Segment>& segments, Bytes full) {
+// A segment is named on its face, unless the mark at `limit` would cross the name.
+std::string strip(const std::vector<Segment>& segments, Bytes full,
+                  std::optional<Bytes> limit = {}) {
   std::string html;
+  Bytes start;
   for (const auto& [paint, label, bytes, is_role] : segments) {
-    html += fmt::format(
-        R"(<i class="paint {0}" style="width:{1}" title="{2}: {3}"><span>{2}</span></i>)", paint,
-        extent(ratio(bytes, full)), escaped(label), to_string(bytes));
+    const bool is_crossed = limit > start && limit < start + std::min(bytes, full / 3);
+    start += bytes;
+    html += fmt::format(R"(<i class="paint {0}" style="width:{1}" title="{2}: {3}">{4}</i>)", paint,
+                        extent(ratio(bytes, full)), escaped(label), to_string(bytes),
+                        is_crossed ? "" : fmt::format("<span>{}</span>", escaped(label)));
   }
   return fmt::format(R"(<div class="strip">{}</div>)", html);
 }
@@ -123,7 +128,7 @@ std::string capacity_bar(const Report& report) {
         caption("remedied", place, "with the remedy, about " + size(*remedy->total));
   }
   return fmt::format(R"(<figure id="bar">{}<div class="track">{}{}</div>{}</figure>)", above,
-                     strip(segments, full), marks, below);
+                     strip(segments, full, profile.capacity), marks, below);
 }
 
 std::string memory_key(const Report& report) {

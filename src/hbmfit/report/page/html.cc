@@ -58,7 +58,7 @@ std::string sentence(std::string_view text) {
 std::string item_html(const Item& item, bool has_settings) {
   std::string html = "<li><p>";
   if (!item.lead.empty()) html += fmt::format("<strong>{}</strong> ", prose(item.lead));
-  html += prose(item.text, item.details.empty() && !item.lead.empty()) + "</p>";
+  html += prose(item.text, item.details.empty() && contains(item.text, "=")) + "</p>";
   for (const std::string& detail : item.details)
     html +=
         fmt::format(R"(<p class="detail">{}</p>)", has_settings ? setting(detail) : prose(detail));

@@ -69,7 +69,7 @@ std::string ticks_of(const Axes& axes) {
   return html;
 }
 
-// Plans that would hide one another stand side by side.
+// Numbers that would hide one another stand side by side.
 std::string points_of(const std::vector<Plan>& plans, const Axes& axes) {
   std::string html;
   for (std::size_t i = plans.size(); i-- > 0;) {
@@ -84,7 +84,8 @@ std::string points_of(const std::vector<Plan>& plans, const Axes& axes) {
         });
     html += fmt::format(
         R"(<i class="whisker" style="left:{0};bottom:{1};height:{2}"></i>)"
-        R"(<a class="point {3}" href="#plan-{4}" style="left:{0};bottom:{5};--aside:{6}" title="{7}: {8}, {9}">{4}</a>)",
+        R"(<i class="dot {3}" style="left:{0};bottom:{5}"></i>)"
+        R"(<a class="point" href="#plan-{4}" style="left:{0};bottom:{5};--aside:{6}" title="{7}: {8}, {9}">{4}</a>)",
         axes.left(seconds), axes.up(low_of(totals)), axes.up(high_of(totals) - low_of(totals)),
         to_string(plans[i].verdict), i + 1, axes.up(totals.total), hidden,
         escaped(plans[i].summary), to_string(totals.total), duration(seconds));
@@ -113,7 +114,7 @@ std::string scatter(const std::vector<Plan>& plans) {
   }
   return fmt::format(
       R"(<figure><div id="scatter">{}{}{}</div><figcaption>Memory on each device, with its range, )"
-      R"(against the time of a step, which is an estimated best case.</figcaption></figure>)",
+      R"(against the time of a step, which is an estimated best case. A hollow point is not sure to fit.</figcaption></figure>)",
       ticks_of(axes), lines, points_of(plans, axes));
 }
 
