@@ -37,15 +37,15 @@ struct Draft {
   std::vector<Presence> presences{};
 };
 
-std::vector<Moment> moments_of(const Profile& profile, std::size_t steps, Bytes lasting,
-                               Bytes heap) {
+std::vector<Instant> moments_of(const Profile& profile, std::size_t steps, Bytes lasting,
+                                Bytes heap) {
   std::vector<Bytes> live(steps + 1);
   for (const Stay& stay : profile.stays) {
     live.at(stay.first) += total_of(stay.buffer);
     live.at(stay.last + 1) -= total_of(stay.buffer);
   }
   std::partial_sum(live.begin(), live.end(), live.begin());
-  std::vector<Moment> moments(std::min(steps, most_moments));
+  std::vector<Instant> moments(std::min(steps, most_moments));
   for (std::size_t i = 0; i < moments.size(); ++i) {
     const std::size_t first = i * steps / moments.size();
     const auto stretch = std::span(live).subspan(first, (i + 1) * steps / moments.size() - first);
@@ -59,11 +59,11 @@ std::vector<Moment> moments_of(const Profile& profile, std::size_t steps, Bytes 
 }
 
 // A schedule interleaves the phases a little, so each moment goes to its neighbours' commonest.
-std::vector<PhaseSpan> spans_of(const std::vector<Moment>& moments) {
+std::vector<PhaseSpan> spans_of(const std::vector<Instant>& moments) {
   const std::size_t reach = moments.size() / 40;
   std::vector<PhaseSpan> spans;
   for (std::size_t i = 0; i < moments.size(); ++i) {
-    std::array<int, 4> votes{};
+    std::array<std::size_t, 4> votes{reach / 3};  // fewer than this leave it unknown
     for (std::size_t j = i - std::min(i, reach); j <= i + reach && j < moments.size(); ++j) {
       if (moments[j].phase != Phase::unknown)
         ++votes.at(static_cast<std::size_t>(moments[j].phase));
@@ -114,12 +114,12 @@ std::vector<Draft> drafts_of(const Profile& profile, const History& history) {
       drafts.push_back(std::move(draft));
     }
   }
-  const std::vector<Moment>& moments = history.moments;
+  const std::vector<Instant>& moments = history.moments;
   for (const Stay& stay : profile.stays) {
     const std::size_t first =
-        std::ranges::lower_bound(moments, stay.first, {}, &Moment::step) - moments.begin();
+        std::ranges::lower_bound(moments, stay.first, {}, &Instant::step) - moments.begin();
     const std::size_t end =
-        std::ranges::upper_bound(moments, stay.last, {}, &Moment::step) - moments.begin();
+        std::ranges::upper_bound(moments, stay.last, {}, &Instant::step) - moments.begin();
     if (first >= end) continue;
     const auto [place, is_new] = places.try_emplace(likeness(stay.buffer), drafts.size());
     if (is_new) drafts.push_back({&stay.buffer, true, {history.peak}});
@@ -202,10 +202,10 @@ std::vector<std::pair<Cohort, Draft>> with_tails_folded(std::vector<Draft> draft
 }
 
 // The cells of a coarse grid that these blocks fill at least half of, joined along time.
-std::vector<Block> crowds_of(std::span<const Block> blocks, Bytes heap, std::size_t moments) {
+std::vector<HeapBox> crowds_of(std::span<const HeapBox> blocks, Bytes heap, std::size_t moments) {
   const std::int64_t band = std::max<std::int64_t>(ceil_divide(heap.count, crowd_bands), 1);
   std::vector<std::vector<Presence>> bands(crowd_bands);
-  for (const Block& block : blocks) {
+  for (const HeapBox& block : blocks) {
     const std::int64_t end = (block.offset + block.size).count;
     for (std::int64_t b = block.offset.count / band; b < ceil_divide(end, band); ++b) {
       const std::int64_t start = std::max(block.offset.count, b * band);
@@ -213,7 +213,7 @@ std::vector<Block> crowds_of(std::span<const Block> blocks, Bytes heap, std::siz
           {block.first, block.last, 1, {std::min(end - b * band, band) - (start - b * band)}});
     }
   }
-  std::vector<Block> crowds;
+  std::vector<HeapBox> crowds;
   const std::size_t width = (moments + crowd_columns - 1) / crowd_columns;
   for (std::int64_t b = 0; b < crowd_bands; ++b) {
     const std::vector<Level> levels = level_at_each(bands[b], moments);
@@ -230,9 +230,9 @@ std::vector<Block> crowds_of(std::span<const Block> blocks, Bytes heap, std::siz
 }
 
 void fold_blocks(History& history) {
-  std::vector<Block>& blocks = history.blocks;
+  std::vector<HeapBox>& blocks = history.blocks;
   if (blocks.size() <= most_blocks) return;
-  std::ranges::stable_sort(blocks, std::greater(), [](const Block& block) {
+  std::ranges::stable_sort(blocks, std::greater(), [](const HeapBox& block) {
     return static_cast<double>(block.size.count) *
            static_cast<double>(block.last - block.first + 1);
   });
@@ -252,7 +252,7 @@ void add_moments(const Profile& profile, History& history) {
   }
   history.moments = moments_of(profile, history.steps, lasting, history.heap);
   history.peak =
-      std::ranges::max_element(history.moments, {}, &Moment::live) - history.moments.begin();
+      std::ranges::max_element(history.moments, {}, &Instant::live) - history.moments.begin();
   history.phases = spans_of(history.moments);
 }
 

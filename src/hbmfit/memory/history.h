@@ -12,7 +12,7 @@
 namespace hbmfit {
 
 // The fullest step in one of some equal stretches of the program.
-struct Moment {
+struct Instant {
   std::int32_t step = 0;
   std::string name{};  // of its instruction
   Phase phase = Phase::unknown;
@@ -37,7 +37,7 @@ struct Cohort {
 };
 
 // Part of the heap, for some moments, both included.
-struct Block {
+struct HeapBox {
   Bytes offset;
   Bytes size;
   std::size_t first = 0;
@@ -61,14 +61,14 @@ struct History {
   std::vector<Cohort> cohorts;  // largest at the peak first; there, they are the profile's buffers
 
   // Only of a profile with stays. Any other has one moment, its peak, which is not listed.
-  std::vector<Moment> moments{};
+  std::vector<Instant> moments{};
   std::size_t peak = 0;
   std::int32_t steps = 0;
   std::vector<PhaseSpan> phases{};
   std::map<Role, RoleHistory> roles{};
   Bytes heap{};
-  std::vector<Block> blocks{};
-  std::vector<Block> crowds{};  // where buffers too many to draw fill most of the heap; no cohort
+  std::vector<HeapBox> blocks{};
+  std::vector<HeapBox> crowds{};  // where buffers too many to draw fill most of the heap; no cohort
 };
 
 History history_of(const Profile& profile);

@@ -28,13 +28,13 @@ std::string quoted(std::string_view text) {
   return json + '"';
 }
 
-std::string block_json(const Block& block) {
+std::string block_json(const HeapBox& block) {
   return fmt::format("[{},{},{},{},{}]", block.offset.count, block.size.count, block.first,
                      block.last, block.cohort);
 }
 
 std::string data_of(const Profile& profile, const History& history) {
-  const auto moment_json = [](const Moment& moment) {
+  const auto moment_json = [](const Instant& moment) {
     return fmt::format(R"([{},{},"{}",{},{}])", moment.step, quoted(moment.name),
                        moment.phase == Phase::unknown ? "" : to_string(moment.phase),
                        moment.live.count, moment.free.count);
