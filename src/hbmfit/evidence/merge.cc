@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <tuple>
 
+#include "hbmfit/evidence/listing.h"
+
 namespace hbmfit {
 namespace {
 
@@ -86,6 +88,15 @@ void complete(Failure& main, const Failure& copy) {
   take_if_longer(main.chunks, copy.chunks);
 }
 
+bool says_more_of_holders(const Listing* a, const Listing* b) {
+  const auto worth = [](const Listing& listing) {
+    const bool has_use = std::ranges::any_of(
+        listing.devices, [](const ListedDevice& device) { return taken_on(device).has_value(); });
+    return std::pair(has_use, listing.lists_processes);
+  };
+  return a != nullptr && (b == nullptr || worth(*a) > worth(*b));
+}
+
 }  // namespace
 
 std::vector<Failure> distinct_failures(std::vector<Failure> reports) {
@@ -133,6 +144,7 @@ Evidence merged(std::vector<Evidence> parts) {
     if (whole.framework == Framework::unknown || says_more) whole.framework = part.framework;
     if (whole.backend == Backend::unknown) whole.backend = part.backend;
     if (!whole.steps) whole.steps = part.steps;
+    if (says_more_of_holders(part.listing.get(), whole.listing.get())) whole.listing = part.listing;
     take_if_longer(whole.memory_in_use, part.memory_in_use);
     for (const Clue& clue : part.clues) {
       if (find_clue(whole, clue.kind) == nullptr) whole.clues.push_back(clue);

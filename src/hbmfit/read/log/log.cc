@@ -1,11 +1,13 @@
 #include "hbmfit/read/log/log.h"
 
 #include <algorithm>
+#include <limits>
 
 #include <fmt/core.h>
 
 #include "hbmfit/evidence/merge.h"
 #include "hbmfit/read/log/context.h"
+#include "hbmfit/read/log/listing/listing.h"
 #include "hbmfit/read/log/message.h"
 #include "hbmfit/read/log/unwrap.h"
 
@@ -44,6 +46,7 @@ std::vector<std::string> needles() {
   for (const Message& message : all_messages()) words.emplace_back(opening_words(message.phrase));
   // These keep the whole of a long list, and a traceback.
   words.insert(words.end(), {"xla label:", "shapes_list", "traceback (most"});
+  words.insert(words.end(), listing_needles().begin(), listing_needles().end());
   return words;
 }
 
@@ -136,39 +139,59 @@ std::vector<Failure> without_idle_hints(std::vector<Failure> failures, const Evi
   return failures;
 }
 
-}  // namespace
-}  // namespace hbmfit::log
+// The last one before the failure, or else the first after it.
+std::shared_ptr<const Listing> listing_for(const Failure& failure, std::vector<Listing> listings) {
+  if (listings.empty()) return nullptr;
+  const auto is_earlier = [&](const Listing& listing) {
+    return failure.kind == FailureKind::none || listing.line <= failure.line;
+  };
+  while (listings.size() > 1 && !is_earlier(listings.back())) listings.pop_back();
+  return std::make_shared<const Listing>(std::move(listings.back()));
+}
 
-namespace hbmfit {
-
-Evidence read_log(Stream& text, const std::string& name) {
-  const std::vector<log::Transcript> transcripts = log::unwrap(log::scan(text, log::needles()));
-  log::Reports reports;
-  for (const log::Transcript& transcript : transcripts) {
-    if (reports.failures.size() < log::most_reports) log::append_reports(reports, transcript, name);
+Evidence evidence_in(Stream& text, const std::string& name, std::int64_t limit) {
+  const std::vector<Excerpt> excerpts = scan(text, needles(), limit);
+  const std::vector<Transcript> transcripts = unwrap(excerpts);
+  Reports reports;
+  for (const Transcript& transcript : transcripts) {
+    if (reports.failures.size() < most_reports) append_reports(reports, transcript, name);
   }
 
   Evidence evidence;
-  evidence.clues = log::read_clues(transcripts);
+  evidence.clues = read_clues(transcripts);
   if (std::vector<Failure> failures =
-          distinct_failures(log::without_idle_hints(reports.failures, evidence));
+          distinct_failures(without_idle_hints(reports.failures, evidence));
       !failures.empty()) {
     evidence.failure = std::move(failures.front());
     std::move(failures.begin() + 1, failures.end(), std::back_inserter(evidence.others));
     const auto same = std::ranges::find_if(reports.failures, [&](const Failure& report) {
       return report.line == evidence.failure.line && report.quote == evidence.failure.quote;
     });
-    const log::Passage place = reports.places.at(same - reports.failures.begin());
-    evidence.frames = log::read_frames(transcripts, place, reports.places);
-    log::read_progress(transcripts, place, std::ranges::max(reports.places, {}, log::line_of),
+    const Passage place = reports.places.at(same - reports.failures.begin());
+    evidence.frames = read_frames(transcripts, place, reports.places);
+    read_progress(transcripts, place, std::ranges::max(reports.places, {}, line_of),
                        evidence);
   }
-  log::read_setting(transcripts, evidence);
+  read_setting(transcripts, evidence);
+  evidence.listing = listing_for(evidence.failure, read_listings(excerpts, name));
   if (text.cut_short()) {
     evidence.warnings.push_back(
         fmt::format("{} is gzip data that ends early; it was read up to there.", name));
   }
   return evidence;
+}
+
+}  // namespace
+}  // namespace hbmfit::log
+
+namespace hbmfit {
+
+Evidence read_log(Stream& text, const std::string& name) {
+  return log::evidence_in(text, name, limits::log_bytes);
+}
+
+Evidence read_endless_log(Stream& text, const std::string& name) {
+  return log::evidence_in(text, name, std::numeric_limits<std::int64_t>::max());
 }
 
 }  // namespace hbmfit

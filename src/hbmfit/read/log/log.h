@@ -11,4 +11,7 @@ namespace hbmfit {
 // with a message that leaves naming the input to the caller.
 Evidence read_log(Stream& text, const std::string& name);
 
+// The same for a job's output as it comes, which has no limit to its length.
+Evidence read_endless_log(Stream& text, const std::string& name);
+
 }  // namespace hbmfit

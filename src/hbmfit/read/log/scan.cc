@@ -8,7 +8,6 @@
 
 #include "hbmfit/base/bytes.h"
 #include "hbmfit/base/error.h"
-#include "hbmfit/base/limits.h"
 #include "hbmfit/read/log/needle_filter.h"
 
 namespace hbmfit::log {
@@ -96,7 +95,7 @@ void note_hits(Block& block, Block* previous, const NeedleFilter& filter) {
 
 }  // namespace
 
-std::vector<Excerpt> scan(Stream& stream, const std::vector<std::string>& needles) {
+std::vector<Excerpt> scan(Stream& stream, const std::vector<std::string>& needles, std::int64_t limit) {
   const NeedleFilter filter(needles);
   std::vector<Block> kept;
   std::deque<Block> tail;
@@ -106,9 +105,9 @@ std::vector<Excerpt> scan(Stream& stream, const std::vector<std::string>& needle
     Block block{index, line, std::exchange(spare, {})};
     block.text.resize(block_bytes);
     block.text.resize(stream.read(block.text));
-    if (std::cmp_greater(index * block_bytes + block.text.size(), limits::log_bytes)) {
+    if (std::cmp_greater(index * block_bytes + block.text.size(), limit)) {
       throw Error(fmt::format("is longer than the limit of {} for a log; pass its end, with tail",
-                              to_string(Bytes{limits::log_bytes})));
+                              to_string(Bytes{limit})));
     }
     line += count_newlines(block.text);
     note_hits(block, tail.empty() ? nullptr : &tail.back(), filter);

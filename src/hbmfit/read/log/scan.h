@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "hbmfit/base/input.h"
+#include "hbmfit/base/limits.h"
 
 namespace hbmfit::log {
 
@@ -16,7 +17,8 @@ struct Excerpt {
 
 // Reads a log of any length in bounded memory, and keeps what may matter: all of a short log; of
 // a long one, its start, its end and the surroundings of the needles, which match in any case.
-// Throws Error past limits::log_bytes.
-std::vector<Excerpt> scan(Stream& stream, const std::vector<std::string>& needles);
+// Throws Error past the limit.
+std::vector<Excerpt> scan(Stream& stream, const std::vector<std::string>& needles,
+                          std::int64_t limit = limits::log_bytes);
 
 }  // namespace hbmfit::log

@@ -1,0 +1,250 @@
+// Tables whose heading names their columns: every tool's CSV, amd-smi's monitor and list of
+// processes, rocm-smi's concise table and --showpids, and nvidia-smi's pmon.
+
+#include <algorithm>
+#include <utility>
+
+#include "hbmfit/base/text.h"
+#include "hbmfit/read/log/listing/entry.h"
+
+namespace hbmfit::log {
+namespace {
+
+using Cells = std::vector<std::string>;
+
+bool has(const Cells& cells, std::initializer_list<std::string_view> any) {
+  return std::ranges::find_first_of(cells, any) != cells.end();
+}
+
+Cells keys_of(Cells labels) {
+  for (std::string& label : labels) label = key_of(label);
+  return labels;
+}
+
+// Nothing if these are not the columns of a listing.
+std::optional<Tool> tool_with(const Cells& keys) {
+  if (has(keys, {"memoryused", "memorytotal", "memoryfree"}) ||
+      (has(keys, {"pid"}) && has(keys, {"usedgpumemory", "usedmemory"})) ||
+      (has(keys, {"pid"}) && has(keys, {"sm"}) && has(keys, {"command"})))
+    return Tool::nvidia_smi;
+  if (has(keys, {"vramtotalmemory", "gpumemoryallocatedvram%", "cardseries", "sdmaused"}) ||
+      (has(keys, {"sclk"}) && has(keys, {"mclk"}) && has(keys, {"fan"})) ||
+      (has(keys, {"gpus"}) && has(keys, {"vramused"})))
+    return Tool::rocm_smi;
+  if (has(keys, {"gpu"}) &&
+      has(keys, {"vramused", "usedvram", "vramusage", "vrammem", "marketname"}))
+    return Tool::amd_smi;
+  return std::nullopt;
+}
+
+// `ordinal` stands for an index that the row does not have.
+std::optional<Entry> entry_of(Tool tool, const Cells& keys, const Cells& cells, std::size_t row,
+                              std::size_t ordinal) {
+  ListedDevice device;
+  ListedProcess process;
+  const bool is_process = has(keys, {"pid"});
+  bool has_property = false;
+  for (std::size_t i = 0; i < std::min(keys.size(), cells.size()); ++i) {
+    const std::string& key = keys[i];
+    const std::string& cell = cells[i];
+    // The column GPU of `rocm-smi --showpids` is a count.
+    if (key == "index" || key == "device" ||
+        (key == "gpu" && !(is_process && tool == Tool::rocm_smi))) {
+      device.index = cell.starts_with("card") ? cell.substr(4) : cell;
+      if (!parse_integer(device.index)) return std::nullopt;
+    } else if (key == "name" || key == "gpuname" || key == "processname" || key == "command") {
+      (is_process && key != "gpuname" ? process.command : device.name) = listed_name(cell);
+    } else if (key == "uuid" || key == "gpuuuid") {
+      device.uuid = cell;
+    } else if (key == "pcibusid" || key == "gpubusid") {
+      device.address = cell;
+    } else if (key == "pid") {
+      process.pid = parse_integer(cell).value_or(0);
+    } else if (key == "type") {
+      process.only_draws = cell == "G";
+    } else if (!is_process) {
+      has_property = set_property(device, key, cell) || has_property;
+    } else if (has({key}, {"usedgpumemory", "usedmemory", "fb", "vrammem", "vramused"})) {
+      process.bytes = listed_size(cell, tool == Tool::nvidia_smi ? "MiB" : "B");
+    }
+  }
+  if (is_process) {
+    process.device_index = !device.index.empty()  ? device.index
+                           : !device.uuid.empty() ? device.uuid
+                                                  : device.address;
+    if (process.pid > 0) return Entry{row, tool, {}, process};
+    return device.index.empty() ? std::nullopt : std::optional(Entry{row, tool});
+  }
+  const bool is_unknown = std::ranges::any_of(cells, [](const std::string& cell) {
+    return cell.starts_with('[') && cell.ends_with(']');  // "[N/A]", "[Not Supported]"
+  });
+  if (device.index.empty()) {
+    if (!has_property || !(device.total || device.used || device.free || is_unknown))
+      return std::nullopt;
+    device.index = std::to_string(ordinal);
+  }
+  return Entry{row, tool, device};
+}
+
+Cells csv_cells(std::string_view text) {
+  Cells cells(1);
+  bool is_quoted = false;
+  for (const char c : text) {
+    if (c == '"') {
+      is_quoted = !is_quoted;
+    } else if (c == ',' && !is_quoted) {
+      cells.emplace_back();
+    } else {
+      cells.back() += c;
+    }
+  }
+  for (std::string& cell : cells) cell = std::string(trim(cell));
+  return cells;
+}
+
+// With `noheader`, the command that is pasted above the rows names the columns.
+Cells csv_heading(const std::string& text) {
+  const auto query = groups_of(text, R"(--query-(?:gpu|compute-apps)[= ]["']?([\w.,]+))");
+  return keys_of(csv_cells(query.empty() ? text : query[1]));
+}
+
+// "0, NVIDIA L4, 23034 MiB, 512 MiB", with nothing to name its columns.
+Cells guessed_heading(const std::string& text, const Cells& cells) {
+  if (groups_of(text, R"(^(?:\d+, )?(?:[A-Z][^,]*, )?\d+ MiB, \d+ MiB(?:, \d+ ?%?)*$)").empty())
+    return {};
+  Cells keys;
+  for (const std::string& cell : cells) {
+    if (cell.ends_with(" MiB")) break;
+    keys.emplace_back(parse_integer(cell) ? "index" : "name");
+  }
+  const bool total_is_first = listed_size(cells[keys.size()]) >= listed_size(cells[keys.size() + 1]);
+  keys.emplace_back(total_is_first ? "memorytotal" : "memoryused");
+  keys.emplace_back(total_is_first ? "memoryused" : "memorytotal");
+  keys.resize(cells.size());
+  return keys;
+}
+
+// A unit goes with its number, and some headings are two words.
+Cells blank_cells(std::string_view text) {
+  Cells cells;
+  for (const std::string_view word : split(text, ' ')) {
+    const Cells own = {std::string(word)};
+    const std::string last = cells.empty() ? "" : lower(cells.back());
+    const bool is_unit = has(own, {"B", "KB", "MB", "GB", "TB", "W", "%", "°C", "C", "MHz", "ns",
+                                   "us", "ms", "V", "mV", "Mb/s"}) &&
+                         !last.empty() && (is_digit(last.back()) || last == "n/a" || last == "cu");
+    const bool is_second_word = (last == "process" && lower(word) == "name") ||
+                                (word == "USED" && !last.empty()) || (last == "cu" && word == "OCCUPANCY");
+    if (is_unit || is_second_word || last.ends_with('/')) {
+      cells.back().append(" ").append(word);
+    } else {
+      cells.emplace_back(word);
+    }
+  }
+  return cells;
+}
+
+// A name may be several words, or none.
+Cells aligned(Cells cells, const Cells& keys) {
+  const auto name = std::ranges::find_if(keys, [](const std::string& key) {
+                      return key == "name" || key == "processname" || key == "command";
+                    }) -
+                    keys.begin();
+  if (name == std::ssize(keys) || name >= std::ssize(cells)) return cells;
+  while (cells.size() > keys.size()) {
+    cells[name] += " " + cells[name + 1];
+    cells.erase(cells.begin() + name + 1);
+  }
+  if (cells.size() < keys.size() && listed_size(cells[name], "B"))
+    cells.emplace(cells.begin() + name);
+  return cells;
+}
+
+// Several cells of rocm-smi's concise table hold blanks, but it ends with VRAM% and GPU%.
+std::optional<Entry> concise_entry(const Cells& keys, const Cells& cells, std::size_t row) {
+  constexpr std::size_t fewest_cells = 6;
+  if (cells.size() < fewest_cells || !parse_integer(cells.front())) return std::nullopt;
+  ListedDevice device{.index = cells.front()};
+  const std::string& share = cells[cells.size() - 2];
+  if (keys[keys.size() - 2] == "vram%" && share.ends_with('%') && cells.size() >= keys.size())
+    device.used_share = listed_share(share);
+  return Entry{row, Tool::rocm_smi, device};
+}
+
+}  // namespace
+
+void read_csv(const Lines& lines, Entries& entries) {
+  Cells keys;
+  std::optional<Tool> tool;
+  std::size_t ordinal = 0;
+  std::string second;  // of the last row's timestamp
+  bool is_guess = false;
+  for (std::size_t row = 0; row < lines.size(); ++row) {
+    const std::string& text = lines[row].text;
+    if (Cells heading = csv_heading(text); tool_with(heading) && !contains(text, "\":")) {
+      keys = std::move(heading);
+      tool = tool_with(keys);
+      ordinal = 0;
+      is_guess = false;
+      if (has(keys, {"pid"})) entries.push_back({row, *tool});
+      continue;
+    }
+    const Cells cells = csv_cells(text);
+    if (!tool || cells.size() != keys.size()) {
+      keys = guessed_heading(text, cells);
+      tool = tool_with(keys);
+      ordinal = 0;
+      is_guess = true;
+    }
+    if (!tool) continue;
+    if (keys.front() == "timestamp") {
+      const std::string now = cells.front().substr(0, cells.front().find('.'));
+      if (now != std::exchange(second, now)) ordinal = 0;
+    }
+    auto entry = entry_of(*tool, keys, cells, row, ordinal++);
+    if (!entry) {
+      tool.reset();
+      continue;
+    }
+    if (is_guess) {
+      entry->note =
+          "The columns have no heading, so the smaller size is taken for the memory in use. If it "
+          "is memory.free, paste the command too.";
+    }
+    entries.push_back(std::move(*entry));
+  }
+}
+
+void read_columns(const Lines& lines, Entries& entries) {
+  constexpr std::size_t most_between_rows = 2;  // a second line of heading, or a name
+  Cells keys;
+  std::optional<Tool> tool;
+  std::size_t last_seen = 0;
+  for (std::size_t row = 0; row < lines.size(); ++row) {
+    const std::string& text = lines[row].text;
+    if (row - last_seen > most_between_rows + 1) tool.reset();
+    if (!is_digit(text.front())) {
+      if (!has({lower(text.substr(0, text.find(' ')))}, {"gpu", "device", "pid", "timestamp"}))
+        continue;
+      Cells heading = keys_of(blank_cells(text));
+      if (!tool_with(heading)) continue;
+      keys = std::move(heading);
+      tool = tool_with(keys);
+      last_seen = row;
+      if (has(keys, {"pid"})) entries.push_back({row, *tool});
+    } else if (tool) {
+      // pmon's type is no unit.
+      const std::vector<std::string_view> words = split(text, ' ');
+      const Cells cells = aligned(
+          tool == Tool::nvidia_smi ? Cells(words.begin(), words.end()) : blank_cells(text), keys);
+      auto entry = has(keys, {"sclk"})                ? concise_entry(keys, cells, row)
+                   : cells.size() * 2 > keys.size() ? entry_of(*tool, keys, cells, row, 0)
+                                                      : std::nullopt;
+      if (!entry) continue;
+      entries.push_back(std::move(*entry));
+      last_seen = row;
+    }
+  }
+}
+
+}  // namespace hbmfit::log
