@@ -73,6 +73,12 @@ std::vector<Missing> missing_from(const Case& c, const std::vector<Finding>& fin
                        "`sudo dmesg -T | grep -i 'out of memory'`; under Slurm, `sacct -j JOB -o "
                        "State,MaxRSS`."});
   }
+  const auto is_about_others = [](const Finding& f) { return f.cause == "other-process"; };
+  if (c.evidence.listing && !c.evidence.watch &&
+      !settles_the_cause(findings.front()) && std::ranges::any_of(findings, is_about_others)) {
+    missing.push_back({"Which holder is the job",
+                       "Start it with `hbmfit run -- COMMAND`, which tells its processes from others."});
+  }
   if (settles_the_cause(findings.front()) || !is_about_device_memory(c)) return missing;
 
   const bool is_compiled = c.failure.kind == FailureKind::compile ||

@@ -1,7 +1,17 @@
+#include <fmt/core.h>
+
 #include "hbmfit/diagnose/cause.h"
+#include "hbmfit/evidence/watch.h"
 
 namespace hbmfit::causes {
 namespace {
+
+std::vector<std::string> kills_seen(const Case& c) {
+  if (!c.evidence.watch || c.evidence.watch->kills <= 0) return {};
+  const auto& cgroup = c.evidence.watch->machine.cgroup;
+  return {fmt::format("The kernel's count of kills for lack of memory rose while the job ran{}.",
+                      cgroup ? ", in a cgroup that is limited to " + to_string(cgroup->limit) : "")};
+}
 
 std::optional<Finding> rule(const Case& c) {
   const bool on_cpu =
@@ -55,7 +65,7 @@ std::optional<Finding> rule(const Case& c) {
           Confidence::high,
           stated(c.failure, Quantity::used),
           "The job used more host RAM than it may. The accelerator's memory is not what ran out.",
-          {},
+          kills_seen(c),
           {less, more}};
     default:
       break;

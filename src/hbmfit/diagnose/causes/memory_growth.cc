@@ -4,11 +4,41 @@
 
 #include "hbmfit/base/text.h"
 #include "hbmfit/diagnose/cause.h"
+#include "hbmfit/evidence/listing.h"
+#include "hbmfit/evidence/watch.h"
 
 namespace hbmfit::causes {
 namespace {
 
+std::optional<Finding> from_watch(const Case& c) {
+  const bool on_host = c.failure.kind == FailureKind::host || (c.failure.kind == FailureKind::allocation && c.hardware.backend == Backend::cpu);
+  if (!c.evidence.watch || (!on_host && !is_refusal(c)) || c.failure.size_overflowed) return std::nullopt;
+  const auto growth = steady_growth(on_host ? c.evidence.watch->host : c.evidence.watch->device);
+  if (!growth) return std::nullopt;
+  const auto& [from, to] = *growth;
+  // It does not explain a request that is larger than all that grew.
+  if (request_of(c) > to.bytes) return std::nullopt;
+  const bool is_stepping = c.stage == Stage::later_step;
+  Finding finding{
+      is_stepping ? Confidence::high : Confidence::medium,
+      std::max(to.bytes, c.profile.capacity.value_or(Bytes{})),
+      fmt::format("The job's {} rose steadily, from {} after {} to {} after {}: {}.",
+                  on_host ? "host RAM" : "device memory", to_string(from.bytes),
+                  duration_text(from.seconds), to_string(to.bytes), duration_text(to.seconds),
+                  is_stepping ? "something is kept from each step"
+                              : "something is kept from each step, unless it was still loading"),
+      {},
+      {offer(Action::drop_references)}};
+  if (on_host) {
+    finding.offers = {offer(Action::reduce_host_use,
+                            "Find what is kept: a list of batches or results, a cache with no "
+                            "bound, or a function that is compiled anew in each step.")};
+  }
+  return finding;
+}
+
 std::optional<Finding> rule(const Case& c) {
+  if (auto seen = from_watch(c)) return seen;
   const bool may_grow = is_refusal(c) || c.failure.kind == FailureKind::host;
   if (!may_grow || c.failure.symptom == Symptom::host_offload) return std::nullopt;
   // Only since it last fell, which may have been a restart.

@@ -2,17 +2,30 @@
 
 #include <fmt/core.h>
 
+#include "hbmfit/base/text.h"
 #include "hbmfit/diagnose/cause.h"
+#include "hbmfit/diagnose/holders.h"
 
 namespace hbmfit::causes {
 namespace {
 
+// The log's own word comes before a listing's.
+std::optional<ListedProcess> tpu_holder(const Case& c) {
+  const auto named = stated_count(c.failure, Detail::process);
+  if (c.evidence.listing && c.hardware.backend == Backend::tpu) {
+    for (const ListedProcess& process : c.evidence.listing->processes) {
+      if (!process.is_job && process.pid == named.value_or(process.pid)) return process;
+    }
+  }
+  return named ? std::optional(ListedProcess{.pid = *named}) : std::nullopt;
+}
+
 std::string how_to_look(const Case& c) {
-  if (const auto process = stated_count(c.failure, Detail::process)) {
+  if (const auto process = tpu_holder(c)) {
     return fmt::format(
         "`ps -fp {}`, and end that process if it is yours. A notebook holds the TPU until its "
         "kernel restarts.",
-        *process);
+        process->pid);
   }
   if (c.hardware.backend == Backend::tpu) {
     return "`sudo lsof -w /dev/vfio/* /dev/accel*`, and end that process if it is yours. If there "
@@ -24,9 +37,76 @@ std::string how_to_look(const Case& c) {
          "with `CUDA_VISIBLE_DEVICES` or `HIP_VISIBLE_DEVICES`.";
 }
 
+// With a listing there is no need to look.
+std::string what_to_do(const Listing& listing, const Crowding& crowding) {
+  constexpr std::size_t most_named = 4;
+  std::vector<std::int64_t> pids;
+  for (const ListedProcess* holder : holders_of(listing, crowding.device)) {
+    if (!holder->is_job && holder->bytes > crowding.total / 50 && pids.size() < most_named)
+      pids.push_back(holder->pid);
+  }
+  const std::string end =
+      pids.empty() ? "Run `hbmfit devices` on the host to see who it is, and end what is stale."
+                   : fmt::format("`ps -fp {}`, and end what is stale and yours.", join(pids, ","));
+  for (std::size_t i = 0; i < listing.devices.size(); ++i) {
+    const ListedDevice& device = listing.devices[i];
+    const auto taken = taken_on(device);
+    if (!taken || device.total < crowding.total / 2 || *taken > *device.total / 20 ||
+        contains(device.index, "/") || has_slices(listing, i))
+      continue;
+    return fmt::format("{} Or use {}, which is free: `{}_VISIBLE_DEVICES={}`.", end,
+                       title_of(device), device.vendor == Vendor::amd ? "HIP" : "CUDA", device.index);
+  }
+  return end;
+}
+
+// Adds who the holders are, if a listing shows a GPU that is crowded.
+Finding with_holders(const Case& c, Finding finding) {
+  const auto crowding = crowding_of(c);
+  if (!crowding || is_alone(c)) return finding;
+  const Listing& listing = *c.evidence.listing;
+  finding.evidence = holder_lines(listing, crowding->device);
+  finding.evidence.insert(
+      finding.evidence.begin(),
+      fmt::format("{}, {} of {}'s {} was taken.", source_of(listing), to_string(crowding->most),
+                  title_of(listing.devices[crowding->device]), to_string(crowding->total)));
+  finding.offers = {offer(Action::find_holders, what_to_do(listing, *crowding))};
+  return finding;
+}
+
+Finding from_listing(const Case& c, const Crowding& crowding) {
+  const std::string gpu = title_of(c.evidence.listing->devices[crowding.device]);
+  const Bytes need = c.profile.program ? c.profile.program->total : request_of(c).value_or(Bytes{});
+  Finding finding{Confidence::medium, crowding.most};
+  if (ratio(crowding.sure, crowding.total) > notable_share) {
+    // Less only matters to a job that needs nearly all.
+    const bool is_decisive =
+        ratio(crowding.sure, crowding.total) > 0.4 || need > crowding.total - crowding.sure;
+    if (is_decisive && crowding.is_jobs_device) finding.confidence = Confidence::high;
+    finding.bytes = crowding.sure;
+    finding.summary = fmt::format(
+        "Other processes hold {}{} of {}'s {}{}.",
+        crowding.most - crowding.sure > crowding.total / 20 ? "at least " : "",
+        to_string(crowding.sure), gpu, to_string(crowding.total),
+        crowding.is_jobs_device ? "" : ", which matters if the job uses that one");
+  } else {
+    if (crowding.looks_like_job || !crowding.is_jobs_device) finding.confidence = Confidence::low;
+    finding.summary = fmt::format(
+        "{} holds much of {}{}. That is the cause only if it is not the job itself, as a "
+        "notebook's kernel may be.",
+        crowding.may_be_job != nullptr ? title_of(*crowding.may_be_job) : "Something", gpu,
+        crowding.looks_like_job ? ", about what this framework takes by default" : "");
+  }
+  if (need > crowding.total) {
+    finding.confidence = Confidence::low;
+    finding.summary += " But even all of it would be too little.";
+  }
+  return with_holders(c, std::move(finding));
+}
+
 Finding busy(const Case& c, const Offer& look) {
-  const auto process = stated_count(c.failure, Detail::process);
-  const std::string holder = process ? fmt::format("Process {}", *process) : "Another process";
+  const auto process = tpu_holder(c);
+  const std::string holder = process ? title_of(*process) : "Another process";
   if (c.hardware.backend == Backend::tpu) {
     return {Confidence::high,
             std::nullopt,
@@ -34,13 +114,13 @@ Finding busy(const Case& c, const Offer& look) {
             {},
             {look}};
   }
-  return {Confidence::high,
+  return with_holders(c, {Confidence::high,
           std::nullopt,
           c.failure.symptom == Symptom::context_refused
               ? "Other processes hold so much of the GPU that this one could not even start on it."
               : "Another process holds the GPU, which is probably in exclusive mode.",
           {},
-          {look}};
+          {look}});
 }
 
 std::optional<Bytes> held_by_others(const Case& c) {
@@ -54,22 +134,41 @@ std::optional<Bytes> held_by_others(const Case& c) {
          std::max(in_allocator, stated(c.failure, Quantity::own_process).value_or(Bytes{}));
 }
 
+// A pool is a share of what was free when the process started.
+bool has_tiny_pool(const Case& c) {
+  return stated(c.failure, Quantity::capacity) && !stated(c.failure, Quantity::free) &&
+         c.profile.capacity < gib(1);
+}
+
 std::optional<Finding> rule(const Case& c) {
   const Offer look = offer(Action::find_holders, how_to_look(c));
   if (c.failure.kind == FailureKind::device_busy) return busy(c, look);
   if (c.hardware.backend == Backend::tpu || c.hardware.backend == Backend::cpu ||
       !is_about_device_memory(c))
     return std::nullopt;
-  if (c.failure.symptom == Symptom::library_starved) {
+  // The failure's own figures come first, since a listing is from another moment.
+  const bool is_starved = c.failure.symptom == Symptom::library_starved;
+  const auto foreign = is_starved ? std::nullopt : held_by_others(c);
+  const auto crowding = crowding_of(c);
+  if (crowding && !foreign && c.failure.kind != FailureKind::none && !c.failure.size_overflowed) {
+    if (!is_alone(c)) return from_listing(c, *crowding);
+    // The job's own ranks are gone from a later listing, and are one job to a watcher.
+    if (!is_starved && !has_tiny_pool(c)) return std::nullopt;
+  }
+  if (is_starved && crowding) {
+    return Finding{Confidence::low, std::nullopt,
+                   "Several ranks of this job may have been given the same GPU.", {}, {look}};
+  }
+  if (is_starved) {
     return Finding{Confidence::medium,
                    std::nullopt,
                    "Another process, or another rank of this job, may hold the GPU's memory.",
                    {},
                    {look}};
   }
-  if (const auto foreign = held_by_others(c)) {
+  if (foreign) {
     // A context and its libraries take up to about this much.
-    const bool is_beyond_doubt = *foreign > gib(2) && ratio(*foreign, *c.profile.capacity) > 0.15;
+    const bool is_beyond_doubt = *foreign > gib(2) && ratio(*foreign, *c.profile.capacity) > notable_share;
     if (c.failure.symptom != Symptom::share_unavailable && !is_beyond_doubt) return std::nullopt;
     Finding finding{Confidence::high,
                     foreign,
@@ -80,7 +179,7 @@ std::optional<Finding> rule(const Case& c) {
     for (const Holder& holder : c.failure.holders)
       finding.evidence.push_back(
           fmt::format("Process {} has {}.", holder.process, to_string(holder.bytes)));
-    return finding;
+    return finding.evidence.empty() ? with_holders(c, finding) : finding;
   }
   if (!is_refusal(c)) return std::nullopt;
   if (is_module_load(c)) {
@@ -92,9 +191,7 @@ std::optional<Finding> rule(const Case& c) {
                    {},
                    {look}};
   }
-  // A pool is a share of what was free when the process started.
-  if (stated(c.failure, Quantity::capacity) && !stated(c.failure, Quantity::free) &&
-      c.profile.capacity < gib(1)) {
+  if (has_tiny_pool(c)) {
     return Finding{
         Confidence::high,
         c.profile.capacity,

@@ -4,6 +4,7 @@
 
 #include "hbmfit/base/text.h"
 #include "hbmfit/diagnose/cause.h"
+#include "hbmfit/diagnose/holders.h"
 
 namespace hbmfit::causes {
 namespace {
@@ -86,7 +87,11 @@ std::optional<Finding> rule(const Case& c) {
   const auto free = stated(c.failure, Quantity::free);
   const bool dwarfs_free = !c.profile.capacity && c.failure.kind == FailureKind::allocation &&
                            request_of(c) > std::max(gib(8), free.value_or(gib(1 << 20)) * 2);
-  if (has_known_request(c) || presumed_bytes_in(c.profile, Role::kv_cache) > Bytes{} ||
+  // So does a device that others had filled.
+  const auto crowding = crowding_of(c);
+  const bool others_filled_it = !has_figures && crowding && crowding->is_jobs_device &&
+                                crowding->sure > crowding->total / 2;
+  if (others_filled_it || has_known_request(c) || presumed_bytes_in(c.profile, Role::kv_cache) > Bytes{} ||
       c.profile.in_optimizer || dwarfs_free)
     finding->confidence = Confidence::low;
   const auto& chunks = c.failure.chunks;

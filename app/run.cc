@@ -1,0 +1,98 @@
+#include "hbmfit/api/run.h"
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstdio>
+
+#include <sys/resource.h>
+
+#include "command.h"
+#include "hbmfit/base/error.h"
+#include "hbmfit/base/text.h"
+#include "report_options.h"
+#include "terminal.h"
+
+namespace hbmfit::app {
+namespace {
+
+// Whoever stopped the job knows why it ended.
+bool was_stopped(const RunResult& result) {
+  constexpr std::array signals = {SIGHUP, SIGINT, SIGQUIT, SIGPIPE, SIGTERM};
+  return std::ranges::count(signals, result.status - 128) > 0;
+}
+
+// All goes to standard error: standard output is the job's.
+void tell(const RunResult& result, const Presentation& presentation, bool has_dump) {
+  const bool is_asked_for = presentation.output != Output::text || presentation.page || has_dump;
+  // A clue says what an error that resembles a shortage is about.
+  const bool has_answer = result.is_explained || (result.report && result.status != 0 &&
+                                                  !result.report->evidence.clues.empty());
+  if (result.report && (is_asked_for || (has_answer && !was_stopped(result)))) {
+    if (presentation.output == Output::text) print("\n", Channel::error);
+    present(*result.report, presentation, Channel::error);
+  } else if (!result.report) {
+    print("hbmfit: " + printable(result.summary) + "\n", Channel::error);
+  } else if (result.status != 0 && !was_stopped(result)) {
+    print(wrap("hbmfit: ", "No memory failure was found. " + result.summary,
+               terminal_style(Channel::error)),
+          Channel::error);
+  }
+}
+
+// A shell stops its loop on Ctrl-C only if its child died of that signal.
+void die_of(int signal) {
+  const rlimit no_core{};
+  setrlimit(RLIMIT_CORE, &no_core);
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
+
+int run_job(const Arguments& arguments) {
+  if (!arguments.contains("--"))
+    throw Error("put -- before the job, as in: hbmfit run -- python train.py");
+  if (arguments.contains("COMMAND"))
+    throw Error("'" + arguments.at("COMMAND").front() + "' is no option; the job goes after --");
+  const Presentation presentation = presentation_of(arguments);
+  const RunOptions options{.explain = {.framework = value_of(arguments, "--framework"),
+                                       .hardware = value_of(arguments, "--on"),
+                                       .memory = value_of(arguments, "--memory"),
+                                       .module = value_of(arguments, "--module")},
+                           .dump = arguments.contains("--dump"),
+                           .root = value_of(arguments, "--root").value_or("")};
+  const RunResult result = run(arguments.at("--"), options);
+  // Nothing that goes wrong from here on may change the status.
+  std::signal(SIGPIPE, SIG_IGN);
+  try {
+    tell(result, presentation, options.dump);
+  } catch (const std::exception& problem) {
+    std::fputs(("hbmfit: " + printable(problem.what()) + "\n").c_str(), stderr);
+  }
+  if (result.signal) die_of(*result.signal);
+  return result.status;
+}
+
+}  // namespace
+
+Command run_command() {
+  return {.name = "run",
+          .summary = "Run a job, and explain it if it fails",
+          .examples = R"(  hbmfit run -- python train.py --batch 64
+  hbmfit run --dump -- python train.py
+
+The job's input, output, signals and exit status are its own. The report goes to standard error.)",
+          .options = with_report_options(
+              {{.name = "COMMAND",
+                .value_name = "WORDS",
+                .help = "After --, the job and its arguments",
+                .many = true},
+               {"--dump", "", "Ask XLA for a dump, and explain that too"},
+               {"--framework", "F", "Word the advice for this framework, as in explain"},
+               {"--on", "HW", "The hardware, where neither the job nor the machine shows it"},
+               {"--memory", "SIZE", "What the job may use of each device: 24GiB"},
+               {"--module", "NAME", "Which module of the dump, if not the largest"},
+               {"--root", "DIR", "Read the devices and the cgroup from DIR/proc and DIR/sys"}}),
+          .run = run_job};
+}
+
+}  // namespace hbmfit::app
