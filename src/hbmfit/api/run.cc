@@ -66,7 +66,7 @@ Dump ask_for_dump() {
 }
 
 // A dump that cannot be read leaves the log to be explained.
-Inputs inputs_with(const std::optional<std::string>& dump) {
+Inputs inputs_with(const std::optional<std::string>& dump, const ExplainOptions& options) {
   std::error_code ignored;
   if (!dump) return {};
   if (!fs::exists(*dump, ignored) || fs::is_empty(*dump, ignored)) {
@@ -74,7 +74,7 @@ Inputs inputs_with(const std::optional<std::string>& dump) {
                          "cache, or sets XLA_FLAGS itself."}};
   }
   try {
-    return read_inputs({*dump}, Backend::unknown);
+    return read_inputs({*dump}, Backend::unknown, options.whole_run ? Coverage::whole_run : Coverage::peak);
   } catch (const Error& error) {
     return {.warnings = {fmt::format("The dump is not used. {}.", error.what())}};
   }
@@ -95,13 +95,12 @@ Report report_on(Evidence evidence, const probe::Ending& ending, probe::Observat
     evidence.failure = {};
     evidence.others.clear();
   }
-  // A shell between the job and this process gives a signal as a status.
-  add_kill(evidence, seen.watch, ending.status == 128 + SIGKILL, output_name);
+  add_kill(evidence, seen.watch, output_name);
   evidence.watch = std::make_shared<const Watch>(std::move(seen.watch));
   if (seen.listing) evidence.listing = std::make_shared<const Listing>(std::move(*seen.listing));
   if (seen.is_stalled)
     evidence.warnings.emplace_back("A device's driver did not answer in time, and may be hung.");
-  Inputs inputs = inputs_with(dump);
+  Inputs inputs = inputs_with(dump, options);
   inputs.logs.push_back(std::move(evidence));
   if (options.module && std::ranges::none_of(inputs.modules, [&](const Module& module) {
         return is_called(module.summary, *options.module);
@@ -135,6 +134,8 @@ RunResult run(const std::vector<std::string>& command, const RunOptions& options
   RunResult result{ending.status, ending.signal};
   try {
     probe::Observation seen = sampler.finish(ending.status != 0 && !ending.signal);
+    seen.watch.was_killed = ending.signal == SIGKILL;
+    seen.watch.reports_a_kill = !ending.signal && ending.status == 128 + SIGKILL;
     Evidence evidence = log.get();
     std::error_code ignored;
     if (!dump.variables.empty()) fs::remove(dump.folder, ignored);  // if it is empty
@@ -144,7 +145,7 @@ RunResult run(const std::vector<std::string>& command, const RunOptions& options
                                    std::generic_category().message(ending.start_error));
       return result;
     }
-    std::vector<std::string> notes = notes_on(seen.watch, ending.status == 128 + SIGKILL);
+    std::vector<std::string> notes = notes_on(seen.watch);
     notes.insert(notes.begin(), ending_text(ending, seen.watch));
     result.summary = join(notes, " ");
     Report report = report_on(std::move(evidence), ending, std::move(seen),

@@ -13,17 +13,23 @@ bool was_near_limit(const Watch& watch) {
   return limit && ratio(watch.host.peak.value_or(Bytes{}), *limit) > 0.8;
 }
 
+// What a launcher reports may have happened on another machine, so only the job's own end counts.
+bool was_killed_for_other_reason(const Watch& watch) {
+  return watch.was_killed && watch.machine.kills == 0 &&
+         watch.machine.kills_anywhere.value_or(0) == 0 && !was_near_limit(watch);
+}
+
 }  // namespace
 
-void add_kill(Evidence& evidence, const Watch& watch, bool was_killed, const std::string& input) {
+void add_kill(Evidence& evidence, const Watch& watch, const std::string& input) {
   Failure& failure = evidence.failure;
   // A launcher reports that a worker was killed, and then exits by itself.
   const bool is_reported = failure.kind == FailureKind::host && failure.symptom == Symptom::killed;
-  if (!was_killed && !is_reported) return;
+  if (!watch.was_killed && !watch.reports_a_kill && !is_reported) return;
   const bool is_open = is_reported || failure.kind == FailureKind::none;
-  const bool is_counted = watch.kills > 0;
+  const bool is_counted = watch.machine.kills > 0;
   if (!is_counted && !is_open) return;
-  if (!is_counted && watch.kills && !was_near_limit(watch)) {
+  if (was_killed_for_other_reason(watch)) {
     failure = {};
     return;
   }
@@ -42,7 +48,7 @@ void add_kill(Evidence& evidence, const Watch& watch, bool was_killed, const std
   }
 }
 
-std::vector<std::string> notes_on(const Watch& watch, bool was_killed) {
+std::vector<std::string> notes_on(const Watch& watch) {
   std::vector<std::string> notes;
   std::vector<std::string> peaks;
   if (watch.device.peak) peaks.push_back(to_string(*watch.device.peak) + " of a device");
@@ -57,7 +63,7 @@ std::vector<std::string> notes_on(const Watch& watch, bool was_killed) {
   // A job that ends at once has only been seen starting.
   if (!peaks.empty() && watch.host.samples.size() > 1)
     notes.push_back(fmt::format("It was seen to hold up to {}.", join_words(peaks, "and")));
-  if (was_killed && watch.kills == 0 && !was_near_limit(watch)) {
+  if (was_killed_for_other_reason(watch)) {
     notes.emplace_back(
         "The kernel killed nothing for lack of memory meanwhile, so look for a time limit, a "
         "scheduler or a person.");

@@ -9,11 +9,10 @@
 // What watching a job adds to its output.
 namespace hbmfit {
 
-// The kernel kills for memory without a word, but counts its kills. `was_killed` is whether the job
-// ended by SIGKILL; `input` names its output.
-void add_kill(Evidence& evidence, const Watch& watch, bool was_killed, const std::string& input);
+// The kernel kills for memory without a word, but counts its kills. `input` names the output.
+void add_kill(Evidence& evidence, const Watch& watch, const std::string& input);
 
 // Sentences on what it used.
-std::vector<std::string> notes_on(const Watch& watch, bool was_killed);
+std::vector<std::string> notes_on(const Watch& watch);
 
 }  // namespace hbmfit

@@ -19,8 +19,9 @@ struct HostMemory {
   std::optional<Bytes> total{};
   std::optional<Bytes> available{};
   std::optional<Cgroup> cgroup{};  // only if its limit is below the total
-  // By the kernel, for lack of memory: in this process's cgroup, or failing that on the machine.
-  std::optional<std::int64_t> kills{};
+  // By the kernel, for lack of memory.
+  std::optional<std::int64_t> kills{};  // in this process's cgroup, or failing that anywhere
+  std::optional<std::int64_t> kills_anywhere{};
 };
 
 // The cgroup's limit, or the machine's RAM.
@@ -41,8 +42,9 @@ struct Watch {
   double seconds = 0;
   Series host;    // resident and backed by no file, summed over the job's processes
   Series device;  // on its fullest one
-  HostMemory machine;
-  std::optional<std::int64_t> kills;  // how far the machine's count rose
+  HostMemory machine;  // at the start, but with the kills that came while the job ran
+  bool was_killed = false;       // the job's own process, by SIGKILL
+  bool reports_a_kill = false;  // by its status, as a shell or a launcher does
 };
 
 // A rise that lasted to the end, and was neither the start-up nor one jump.

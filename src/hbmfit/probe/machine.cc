@@ -61,7 +61,8 @@ HostMemory host_memory(const std::string& root) {
   const std::string text = text_of(root + "/proc/meminfo");
   HostMemory host{size_of(value_in(text, "MemTotal")), size_of(value_in(text, "MemAvailable"))};
   read_cgroup(root, host);
-  if (!host.kills) host.kills = parse_integer(value_in(text_of(root + "/proc/vmstat"), "oom_kill"));
+  host.kills_anywhere = parse_integer(value_in(text_of(root + "/proc/vmstat"), "oom_kill"));
+  if (!host.kills) host.kills = host.kills_anywhere;
   return host;
 }
 

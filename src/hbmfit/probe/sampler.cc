@@ -216,8 +216,11 @@ Observation Sampler::finish(bool look_again) {
   const bool is_done =
       state.changed.wait_for(lock, longest_last_look, [&] { return state.threads == 0; });
   Observation seen{state.watch, {}, !is_done || !state.before};
-  const auto kills = host_memory(state.root).kills;
-  if (kills && seen.watch.machine.kills) seen.watch.kills = *kills - *seen.watch.machine.kills;
+  const HostMemory now = host_memory(state.root);
+  for (const auto count : {&HostMemory::kills, &HostMemory::kills_anywhere}) {
+    auto& kills = seen.watch.machine.*count;
+    kills = kills && now.*count ? std::optional(*(now.*count) - *kills) : std::nullopt;
+  }
   for (std::optional<Listing> listing : {state.before, state.during, state.after}) {
     if (!listing || listing->devices.empty()) continue;
     mark_jobs_devices(state, *listing);
