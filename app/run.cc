@@ -58,7 +58,7 @@ int run_job(const Arguments& arguments) {
                                        .hardware = value_of(arguments, "--on"),
                                        .memory = value_of(arguments, "--memory"),
                                        .module = value_of(arguments, "--module"),
-.whole_run = presentation.page.has_value()},
+                                       .whole_run = presentation.page.has_value()},
                            .dump = arguments.contains("--dump"),
                            .root = value_of(arguments, "--root").value_or("")};
   const RunResult result = run(arguments.at("--"), options);

@@ -1,4 +1,5 @@
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cc)
+list(FILTER test_sources EXCLUDE REGEX "stand_in_nvml")
 add_executable(hbmfit_tests ${test_sources})
 target_include_directories(hbmfit_tests PRIVATE .)
 target_compile_definitions(hbmfit_tests PRIVATE HBMFIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
@@ -8,3 +9,10 @@ target_link_libraries(hbmfit_tests PRIVATE
 
 include(GoogleTest)
 gtest_discover_tests(hbmfit_tests PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
+
+# The Python tests put this folder on LD_LIBRARY_PATH.
+add_library(stand_in_nvml MODULE probe/stand_in_nvml.cc)
+target_link_libraries(stand_in_nvml PRIVATE hbmfit_options)
+target_compile_options(stand_in_nvml PRIVATE -O0)
+set_target_properties(stand_in_nvml PROPERTIES
+  OUTPUT_NAME nvidia-ml SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/stand-in)

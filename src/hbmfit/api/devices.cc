@@ -47,8 +47,8 @@ DevicesReport devices(const DevicesOptions& options) {
     }
   }
   if (std::error_code ignored; !std::filesystem::is_directory(options.root + "/proc", ignored)) {
-    throw Error(fmt::format("{}/proc: there is no such folder, so only a paste can be read",
-                            options.root));
+    throw Error(
+        fmt::format("{}/proc: there is no such folder, so only a paste can be read", options.root));
   }
   return {probe::list_devices(options.root, probe::Nvml()), probe::host_memory(options.root)};
 }

@@ -74,7 +74,8 @@ Inputs inputs_with(const std::optional<std::string>& dump, const ExplainOptions&
                          "cache, or sets XLA_FLAGS itself."}};
   }
   try {
-    return read_inputs({*dump}, Backend::unknown, options.whole_run ? Coverage::whole_run : Coverage::peak);
+    return read_inputs({*dump}, Backend::unknown,
+                       options.whole_run ? Coverage::whole_run : Coverage::peak);
   } catch (const Error& error) {
     return {.warnings = {fmt::format("The dump is not used. {}.", error.what())}};
   }
@@ -125,8 +126,9 @@ RunResult run(const std::vector<std::string>& command, const RunOptions& options
   std::future<Evidence> log;
   probe::Relay relay;
   probe::Job job(command, dump.variables, relay);
-  log = std::async(
-      [copy = relay.take_copy()]() mutable { return read_endless_log(*std::exchange(copy, {}), output_name); });
+  log = std::async([copy = relay.take_copy()]() mutable {
+    return read_endless_log(*std::exchange(copy, {}), output_name);
+  });
   probe::Sampler sampler(options.root, job.pid());
   const probe::Ending ending = job.wait();
   relay.finish();
@@ -148,12 +150,14 @@ RunResult run(const std::vector<std::string>& command, const RunOptions& options
     std::vector<std::string> notes = notes_on(seen.watch);
     notes.insert(notes.begin(), ending_text(ending, seen.watch));
     result.summary = join(notes, " ");
-    Report report = report_on(std::move(evidence), ending, std::move(seen),
-                              options.dump ? std::optional(dump.folder) : std::nullopt,
-                              options.explain);
+    Report report =
+        report_on(std::move(evidence), ending, std::move(seen),
+                  options.dump ? std::optional(dump.folder) : std::nullopt, options.explain);
     report.diagnosis.notes.push_back(result.summary);
-    if (result.dump) report.diagnosis.notes.push_back(fmt::format("The dump is in `{}`.", dump.folder));
-    result.is_explained = report.evidence.failure.kind != FailureKind::none || report.profile.is_whole;
+    if (result.dump)
+      report.diagnosis.notes.push_back(fmt::format("The dump is in `{}`.", dump.folder));
+    result.is_explained =
+        report.evidence.failure.kind != FailureKind::none || report.profile.is_whole;
     result.report = std::move(report);
   } catch (const std::exception& problem) {
     result.summary = fmt::format("The job has ended, but cannot be explained: {}", problem.what());

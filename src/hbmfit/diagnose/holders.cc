@@ -129,13 +129,13 @@ std::vector<std::string> holder_lines(const Listing& listing, std::size_t device
     }
   }
   if (theirs > least) {
-    lines.push_back(fmt::format("{} more {} {}.", smaller, smaller == 1 ? "has" : "have",
-                                to_string(theirs)));
+    lines.push_back(
+        fmt::format("{} more {} {}.", smaller, smaller == 1 ? "has" : "have", to_string(theirs)));
   }
   if (const auto rest = unaccounted_on(listing, device); rest > least * 2) {
-    lines.push_back(fmt::format(
-        "No listed process accounts for {}. In a container, look again from the host.",
-        to_string(*rest)));
+    lines.push_back(
+        fmt::format("No listed process accounts for {}. In a container, look again from the host.",
+                    to_string(*rest)));
   }
   return lines;
 }
@@ -153,9 +153,10 @@ std::optional<std::string> note_on_listing(const Case& c, const std::vector<Find
       c.hardware.backend == Backend::tpu || c.hardware.backend == Backend::cpu || !is_alone(c))
     return std::nullopt;
   const Crowding crowding = *crowding_of(c);
-  return fmt::format("{}, others held at most {} of a GPU's {}, so no other process is the cause{}.",
-                     source_of(listing), to_string(crowding.most), to_string(crowding.total),
-                     is_pasted ? ", unless one ran only at the time" : "");
+  return fmt::format(
+      "{}, others held at most {} of a GPU's {}, so no other process is the cause{}.",
+      source_of(listing), to_string(crowding.most), to_string(crowding.total),
+      is_pasted ? ", unless one ran only at the time" : "");
 }
 
 }  // namespace hbmfit

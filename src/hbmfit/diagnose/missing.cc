@@ -55,7 +55,7 @@ std::vector<Missing> missing_from_dump(const Case& c) {
         {"The compiler's exact figure",
          "Pass this module's `*-buffer-assignment.txt` too, or the whole `--xla_dump_to` folder."});
   }
-  if (!c.profile.capacity)
+  if (!c.profile.capacity && c.failure.kind == FailureKind::none)
     missing.push_back(
         {"Whether it fits", "Give `--on`, as in `--on h100` or `--on v5e`, or `--memory`."});
   return missing;
@@ -74,10 +74,11 @@ std::vector<Missing> missing_from(const Case& c, const std::vector<Finding>& fin
                        "State,MaxRSS`."});
   }
   const auto is_about_others = [](const Finding& f) { return f.cause == "other-process"; };
-  if (c.evidence.listing && !c.evidence.watch &&
-      !settles_the_cause(findings.front()) && std::ranges::any_of(findings, is_about_others)) {
-    missing.push_back({"Which holder is the job",
-                       "Start it with `hbmfit run -- COMMAND`, which tells its processes from others."});
+  if (c.evidence.listing && !c.evidence.watch && !settles_the_cause(findings.front()) &&
+      std::ranges::any_of(findings, is_about_others)) {
+    missing.push_back(
+        {"Which holder is the job",
+         "Start it with `hbmfit run -- COMMAND`, which tells its processes from others."});
   }
   if (settles_the_cause(findings.front()) || !is_about_device_memory(c)) return missing;
 

@@ -7,7 +7,8 @@
 namespace hbmfit {
 namespace {
 
-// Slurm, systemd-oomd and earlyoom kill by themselves near a limit, which the kernel does not count.
+// Slurm, systemd-oomd and earlyoom kill by themselves near a limit, which the kernel does not
+// count.
 bool was_near_limit(const Watch& watch) {
   const auto limit = limit_of(watch.machine);
   return limit && ratio(watch.host.peak.value_or(Bytes{}), *limit) > 0.8;
@@ -54,11 +55,11 @@ std::vector<std::string> notes_on(const Watch& watch) {
   if (watch.device.peak) peaks.push_back(to_string(*watch.device.peak) + " of a device");
   if (watch.host.peak) {
     const auto limit = limit_of(watch.machine);
-    peaks.push_back(fmt::format(
-        "{} of {}", to_string(*watch.host.peak),
-        !limit                 ? "host RAM"
-        : watch.machine.cgroup ? fmt::format("its cgroup's {} of RAM", to_string(*limit))
-                               : fmt::format("the host's {} of RAM", to_string(*limit))));
+    peaks.push_back(fmt::format("{} of {}", to_string(*watch.host.peak),
+                                !limit ? "host RAM"
+                                : watch.machine.cgroup
+                                    ? fmt::format("its cgroup's {} of RAM", to_string(*limit))
+                                    : fmt::format("the host's {} of RAM", to_string(*limit))));
   }
   // A job that ends at once has only been seen starting.
   if (!peaks.empty() && watch.host.samples.size() > 1)

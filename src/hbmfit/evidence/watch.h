@@ -40,10 +40,10 @@ struct Series {
 
 struct Watch {
   double seconds = 0;
-  Series host;    // resident and backed by no file, summed over the job's processes
-  Series device;  // on its fullest one
-  HostMemory machine;  // at the start, but with the kills that came while the job ran
-  bool was_killed = false;       // the job's own process, by SIGKILL
+  Series host;                  // resident and backed by no file, summed over the job's processes
+  Series device;                // on its fullest one
+  HostMemory machine;           // at the start, but with the kills that came while the job ran
+  bool was_killed = false;      // the job's own process, by SIGKILL
   bool reports_a_kill = false;  // by its status, as a shell or a launcher does
 };
 

@@ -109,7 +109,8 @@ Holdings drawing(const std::string& root, const Listing& listing) {
     const auto card = place_of(listing, value_in(info, "drm-pdev"));
     auto bytes = size_of(value_in(info, "drm-resident-vram"));
     if (!bytes) bytes = size_of(value_in(info, "drm-memory-vram"));
-    if (!card || bytes <= Bytes{} || !clients.emplace(*card, value_in(info, "drm-client-id")).second)
+    if (!card || bytes <= Bytes{} ||
+        !clients.emplace(*card, value_in(info, "drm-client-id")).second)
       continue;
     auto& sum = holdings[{*card, pid}];
     sum = sum.value_or(Bytes{}) + *bytes;

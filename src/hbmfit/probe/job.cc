@@ -96,7 +96,8 @@ class Witness {
     const std::string status = text_of(fmt::format("/proc/{}/status", pid_));
     const std::string pending(value_in(status, "ShdPnd"));
     std::uint64_t mask = 0;
-    if (std::from_chars(pending.data(), pending.data() + pending.size(), mask, 16).ec != std::errc())
+    if (std::from_chars(pending.data(), pending.data() + pending.size(), mask, 16).ec !=
+        std::errc())
       return std::nullopt;
     return (mask >> (signal - 1) & 1) != 0;
   }
@@ -116,7 +117,7 @@ class Job::Signals {
     witness_.emplace();
     if (int none = -1; !arrivals_file.compare_exchange_strong(none, pipe_.writer.number()))
       throw Error("this process is already running a job");
-    struct sigaction action {};
+    struct sigaction action{};
     action.sa_sigaction = note_arrival;
     action.sa_flags = SA_SIGINFO | SA_RESTART;
     for (std::size_t i = 0; i < handled.size(); ++i) sigaction(handled[i], &action, &before_[i]);
@@ -190,7 +191,8 @@ Job::Job(const std::vector<std::string>& command, const std::vector<std::string>
     environ = entries.data();
     execvp(words.front(), words.data());
     const int problem = errno;
-    [[maybe_unused]] const ssize_t count = write(problem_.writer.number(), &problem, sizeof problem);
+    [[maybe_unused]] const ssize_t count =
+        write(problem_.writer.number(), &problem, sizeof problem);
     _exit(problem == ENOENT ? 127 : 126);
   }
   pthread_sigmask(SIG_SETMASK, &before, nullptr);

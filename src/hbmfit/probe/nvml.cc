@@ -97,7 +97,8 @@ constexpr std::size_t longest_record = 32;
 constexpr unsigned char unwritten = 0xA5;
 
 // The driver writes no more than its records, so the first untouched byte shows their length.
-std::size_t stride_of(std::span<const unsigned char> records, std::size_t count, std::size_t usual) {
+std::size_t stride_of(std::span<const unsigned char> records, std::size_t count,
+                      std::size_t usual) {
   const auto is_written = [](unsigned char byte) { return byte != unwritten; };
   return std::ranges::any_of(records.subspan(count * usual, count * (longest_record - usual)),
                              is_written)
@@ -173,7 +174,8 @@ void add_device(void* library, Handle handle, ListedDevice device, bool is_split
   }
   if (const int status = add_holders(library, handle, listing);
       status != success && (status != memory || status == not_supported)) {
-    listing.notes.push_back(fmt::format("{}'s holders are unknown: {}.", title, meaning_of(status)));
+    listing.notes.push_back(
+        fmt::format("{}'s holders are unknown: {}.", title, meaning_of(status)));
   }
 }
 
@@ -221,13 +223,15 @@ void Nvml::add_gpus(const std::string& root, Listing& listing) const {
   if (library_ == nullptr) {
     if (has_nvidia_card(root)) {
       listing.notes.emplace_back(
-          "There is an NVIDIA card, but no `libnvidia-ml.so.1` to ask. Install the driver, or start "
+          "There is an NVIDIA card, but no `libnvidia-ml.so.1` to ask. Install the driver, or "
+          "start "
           "the container with `--gpus all`.");
     }
     return;
   }
   unsigned count = 0;
-  if (const int status = status_ != success ? status_ : call(library_, "nvmlDeviceGetCount_v2", &count);
+  if (const int status =
+          status_ != success ? status_ : call(library_, "nvmlDeviceGetCount_v2", &count);
       status != success) {
     return listing.notes.push_back(
         fmt::format("NVIDIA's GPUs cannot be listed: {}.", meaning_of(status)));

@@ -73,8 +73,9 @@ void mirror_modes(termios& last) {
   bool is_copying = true;
   std::optional<std::int64_t> left_to_drain;
   while (true) {
-    std::array<pollfd, 3> files = {
-        {{source, POLLIN, 0}, {modes ? -1 : target, 0, 0}, {left_to_drain ? -1 : running, POLLIN, 0}}};
+    std::array<pollfd, 3> files = {{{source, POLLIN, 0},
+                                    {modes ? -1 : target, 0, 0},
+                                    {left_to_drain ? -1 : running, POLLIN, 0}}};
     poll(files.data(), files.size(), is_copying && left_to_drain ? 0 : modes ? terminal_tick : -1);
     if (modes) mirror_modes(*modes);
     // With its reader gone, the job's next write fails, as it would have.
@@ -156,8 +157,8 @@ class CopyStream final : public Stream {
 }  // namespace
 
 Relay::Relay() {
-  struct stat output {};
-  struct stat errors {};
+  struct stat output{};
+  struct stat errors{};
   const bool has_output = fstat(STDOUT_FILENO, &output) == 0;
   const bool has_errors = fstat(STDERR_FILENO, &errors) == 0;
   is_shared_ =

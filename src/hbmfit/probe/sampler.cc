@@ -91,7 +91,8 @@ void sample_devices(State& state, Listing listing) {
     process.is_job = !process.command.empty() && std::ranges::count(family, process.pid) > 0;
     if (!process.is_job) continue;
     listing.devices[*process.device].has_job = true;
-    if (process.bytes) held[*process.device] = held[*process.device].value_or(Bytes{}) + *process.bytes;
+    if (process.bytes)
+      held[*process.device] = held[*process.device].value_or(Bytes{}) + *process.bytes;
   }
   const std::scoped_lock lock(state.mutex);
   if (state.has_ended) return;
@@ -102,7 +103,9 @@ void sample_devices(State& state, Listing listing) {
   // Where a container hides whose memory it is, the rise since the start is taken for the job's.
   const bool is_seen = !state.used_by_job.empty();
   const bool is_hidden = !is_seen && state.before->devices.size() == held.size() &&
-                         std::ranges::all_of(listing.processes, [](const ListedProcess& p) { return p.command.empty(); });
+                         std::ranges::all_of(listing.processes, [](const ListedProcess& p) {
+                           return p.command.empty();
+                         });
   for (std::size_t i = 0; is_hidden && i < held.size(); ++i) {
     const auto then = state.before->devices[i].used;
     if (then && listing.devices[i].used > then) held[i] = *listing.devices[i].used - *then;
@@ -113,7 +116,8 @@ void sample_devices(State& state, Listing listing) {
   // container 0 for its own. Neither is a neighbour, so only what others are seen to hold counts.
   if (std::ranges::none_of(listing.devices, &ListedDevice::has_job)) return;
   for (std::size_t i = 0; i < held.size(); ++i) {
-    if (const auto rest = unaccounted_on(listing, i); rest && listing.devices[i].used) *listing.devices[i].used -= *rest;
+    if (const auto rest = unaccounted_on(listing, i); rest && listing.devices[i].used)
+      *listing.devices[i].used -= *rest;
   }
   listing.moment = Moment::during_job;
   state.during = std::move(listing);

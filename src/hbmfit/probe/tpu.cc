@@ -56,7 +56,7 @@ std::string file_of(const Model& model, const std::string& folder, std::size_t c
 
 // /proc/locks shows even another user's lock, with no need to open the file.
 std::optional<std::int64_t> holder_of_lock(const std::string& root) {
-  struct stat file {};
+  struct stat file{};
   if (stat((root + "/tmp/libtpu_lockfile").c_str(), &file) != 0) return std::nullopt;
   const std::string id =
       fmt::format(" {:02x}:{:02x}:{} ", major(file.st_dev), minor(file.st_dev), file.st_ino);

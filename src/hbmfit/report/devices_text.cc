@@ -32,7 +32,7 @@ std::string use_of(const ListedDevice& device) {
 std::optional<bool> is_busy(const Listing& listing, std::size_t place) {
   const ListedDevice& device = listing.devices[place];
   if (device.vendor == Vendor::google && !holders_of(listing, place).empty()) return true;
-  if (const auto share = share_of(device)) return *share > 0.1;
+  if (const auto share = share_of(device)) return *share > 0.1 || taken_on(device) > gib(1);
   return std::nullopt;
 }
 
@@ -84,7 +84,8 @@ std::string holders_text(const Holders& holders, const Listing& listing, const T
   std::string text;
   for (const ListedProcess* holder : holders) {
     // A TPU's holder has all of it.
-    const bool has_all = holder->device && listing.devices[*holder->device].vendor == Vendor::google;
+    const bool has_all =
+        holder->device && listing.devices[*holder->device].vendor == Vendor::google;
     std::string line = fmt::format("{:>12}  pid {:<{}}",
                                    holder->bytes ? to_string(*holder->bytes)
                                    : has_all     ? "held by"
@@ -115,9 +116,9 @@ std::string device_text(const Listing& listing, std::size_t place, const TextSty
                                    : wrap(title + ", ", join(names, ", ") + ": " + use, style);
   const Holders holders = holders_of(listing, place);
   text += holders_text(holders, listing, style);
-  // Less is rounding.
+  // Less is rounding, or what the driver always has.
   if (const auto rest = unaccounted_on(listing, place);
-      device.vendor != Vendor::google && rest > mib(16)) {
+      device.vendor != Vendor::google && rest > mib(64)) {
     text += fmt::format("{:>12}  {}\n", to_string(*rest),
                         paint("the driver, or a process that is not visible", Tone::faint, style));
   }
@@ -170,9 +171,9 @@ std::vector<std::string> notes_of(const DevicesReport& report) {
                                 : listing.tool == "amd-smi" ? "amd-smi process"
                                                             : listing.tool));
   }
-  if (listing.tool == "rocm-smi" && std::ranges::none_of(listing.devices, [](const ListedDevice& d) {
-        return d.total.has_value();
-      })) {
+  if (listing.tool == "rocm-smi" &&
+      std::ranges::none_of(listing.devices,
+                           [](const ListedDevice& d) { return d.total.has_value(); })) {
     notes.emplace_back("`rocm-smi --showmeminfo vram` gives each GPU's size and use.");
   }
   return notes;

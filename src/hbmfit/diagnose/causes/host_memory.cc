@@ -9,8 +9,9 @@ namespace {
 std::vector<std::string> kills_seen(const Case& c) {
   if (!c.evidence.watch || c.evidence.watch->machine.kills <= 0) return {};
   const auto& cgroup = c.evidence.watch->machine.cgroup;
-  return {fmt::format("The kernel's count of kills for lack of memory rose while the job ran{}.",
-                      cgroup ? ", in a cgroup that is limited to " + to_string(cgroup->limit) : "")};
+  return {
+      fmt::format("The kernel's count of kills for lack of memory rose while the job ran{}.",
+                  cgroup ? ", in a cgroup that is limited to " + to_string(cgroup->limit) : "")};
 }
 
 std::optional<Finding> rule(const Case& c) {

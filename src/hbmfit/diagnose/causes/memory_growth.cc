@@ -11,8 +11,11 @@ namespace hbmfit::causes {
 namespace {
 
 std::optional<Finding> from_watch(const Case& c) {
-  const bool on_host = c.failure.kind == FailureKind::host || (c.failure.kind == FailureKind::allocation && c.hardware.backend == Backend::cpu);
-  if (!c.evidence.watch || (!on_host && !is_refusal(c)) || c.failure.size_overflowed) return std::nullopt;
+  const bool on_host =
+      c.failure.kind == FailureKind::host ||
+      (c.failure.kind == FailureKind::allocation && c.hardware.backend == Backend::cpu);
+  if (!c.evidence.watch || (!on_host && !is_refusal(c)) || c.failure.size_overflowed)
+    return std::nullopt;
   const auto growth = steady_growth(on_host ? c.evidence.watch->host : c.evidence.watch->device);
   if (!growth) return std::nullopt;
   const auto& [from, to] = *growth;

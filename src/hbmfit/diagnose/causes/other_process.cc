@@ -55,7 +55,8 @@ std::string what_to_do(const Listing& listing, const Crowding& crowding) {
         contains(device.index, "/") || has_slices(listing, i))
       continue;
     return fmt::format("{} Or use {}, which is free: `{}_VISIBLE_DEVICES={}`.", end,
-                       title_of(device), device.vendor == Vendor::amd ? "HIP" : "CUDA", device.index);
+                       title_of(device), device.vendor == Vendor::amd ? "HIP" : "CUDA",
+                       device.index);
   }
   return end;
 }
@@ -84,11 +85,11 @@ Finding from_listing(const Case& c, const Crowding& crowding) {
         ratio(crowding.sure, crowding.total) > 0.4 || need > crowding.total - crowding.sure;
     if (is_decisive && crowding.is_jobs_device) finding.confidence = Confidence::high;
     finding.bytes = crowding.sure;
-    finding.summary = fmt::format(
-        "Other processes hold {}{} of {}'s {}{}.",
-        crowding.most - crowding.sure > crowding.total / 20 ? "at least " : "",
-        to_string(crowding.sure), gpu, to_string(crowding.total),
-        crowding.is_jobs_device ? "" : ", which matters if the job uses that one");
+    finding.summary =
+        fmt::format("Other processes hold {}{} of {}'s {}{}.",
+                    crowding.most - crowding.sure > crowding.total / 20 ? "at least " : "",
+                    to_string(crowding.sure), gpu, to_string(crowding.total),
+                    crowding.is_jobs_device ? "" : ", which matters if the job uses that one");
   } else {
     if (crowding.looks_like_job || !crowding.is_jobs_device) finding.confidence = Confidence::low;
     finding.summary = fmt::format(
@@ -114,7 +115,8 @@ Finding busy(const Case& c, const Offer& look) {
             {},
             {look}};
   }
-  return with_holders(c, {Confidence::high,
+  return with_holders(
+      c, {Confidence::high,
           std::nullopt,
           c.failure.symptom == Symptom::context_refused
               ? "Other processes hold so much of the GPU that this one could not even start on it."
@@ -156,8 +158,11 @@ std::optional<Finding> rule(const Case& c) {
     if (!is_starved && !has_tiny_pool(c)) return std::nullopt;
   }
   if (is_starved && crowding) {
-    return Finding{Confidence::low, std::nullopt,
-                   "Several ranks of this job may have been given the same GPU.", {}, {look}};
+    return Finding{Confidence::low,
+                   std::nullopt,
+                   "Several ranks of this job may have been given the same GPU.",
+                   {},
+                   {look}};
   }
   if (is_starved) {
     return Finding{Confidence::medium,
@@ -168,7 +173,8 @@ std::optional<Finding> rule(const Case& c) {
   }
   if (foreign) {
     // A context and its libraries take up to about this much.
-    const bool is_beyond_doubt = *foreign > gib(2) && ratio(*foreign, *c.profile.capacity) > notable_share;
+    const bool is_beyond_doubt =
+        *foreign > gib(2) && ratio(*foreign, *c.profile.capacity) > notable_share;
     if (c.failure.symptom != Symptom::share_unavailable && !is_beyond_doubt) return std::nullopt;
     Finding finding{Confidence::high,
                     foreign,

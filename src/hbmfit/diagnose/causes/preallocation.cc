@@ -26,7 +26,9 @@ std::optional<Finding> rule(const Case& c) {
   if (c.failure.symptom == Symptom::library_starved) {
     // PyTorch takes nothing in advance.
     return Finding{
-        is_pytorch ? Confidence::low : is_alone(c) ? Confidence::high : Confidence::medium,
+        is_pytorch    ? Confidence::low
+        : is_alone(c) ? Confidence::high
+                      : Confidence::medium,
         std::nullopt,
         "Libraries allocate outside the framework's pool, and the pool may have left them no room.",
         {},

@@ -89,10 +89,11 @@ std::optional<Finding> rule(const Case& c) {
                            request_of(c) > std::max(gib(8), free.value_or(gib(1 << 20)) * 2);
   // So does a device that others had filled.
   const auto crowding = crowding_of(c);
-  const bool others_filled_it = !has_figures && crowding && crowding->is_jobs_device &&
-                                crowding->sure > crowding->total / 2;
-  if (others_filled_it || has_known_request(c) || presumed_bytes_in(c.profile, Role::kv_cache) > Bytes{} ||
-      c.profile.in_optimizer || dwarfs_free)
+  const bool others_filled_it =
+      !has_figures && crowding && crowding->is_jobs_device && crowding->sure > crowding->total / 2;
+  if (others_filled_it || has_known_request(c) ||
+      presumed_bytes_in(c.profile, Role::kv_cache) > Bytes{} || c.profile.in_optimizer ||
+      dwarfs_free)
     finding->confidence = Confidence::low;
   const auto& chunks = c.failure.chunks;
   if (const auto most = std::ranges::max_element(

@@ -169,8 +169,7 @@ Evidence evidence_in(Stream& text, const std::string& name, std::int64_t limit) 
     });
     const Passage place = reports.places.at(same - reports.failures.begin());
     evidence.frames = read_frames(transcripts, place, reports.places);
-    read_progress(transcripts, place, std::ranges::max(reports.places, {}, line_of),
-                       evidence);
+    read_progress(transcripts, place, std::ranges::max(reports.places, {}, line_of), evidence);
   }
   read_setting(transcripts, evidence);
   evidence.listing = listing_for(evidence.failure, read_listings(excerpts, name));

@@ -95,7 +95,8 @@ void note_hits(Block& block, Block* previous, const NeedleFilter& filter) {
 
 }  // namespace
 
-std::vector<Excerpt> scan(Stream& stream, const std::vector<std::string>& needles, std::int64_t limit) {
+std::vector<Excerpt> scan(Stream& stream, const std::vector<std::string>& needles,
+                          std::int64_t limit) {
   const NeedleFilter filter(needles);
   std::vector<Block> kept;
   std::deque<Block> tail;

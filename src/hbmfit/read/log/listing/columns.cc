@@ -117,7 +117,8 @@ Cells guessed_heading(const std::string& text, const Cells& cells) {
     if (cell.ends_with(" MiB")) break;
     keys.emplace_back(parse_integer(cell) ? "index" : "name");
   }
-  const bool total_is_first = listed_size(cells[keys.size()]) >= listed_size(cells[keys.size() + 1]);
+  const bool total_is_first =
+      listed_size(cells[keys.size()]) >= listed_size(cells[keys.size() + 1]);
   keys.emplace_back(total_is_first ? "memorytotal" : "memoryused");
   keys.emplace_back(total_is_first ? "memoryused" : "memorytotal");
   keys.resize(cells.size());
@@ -134,7 +135,8 @@ Cells blank_cells(std::string_view text) {
                                    "us", "ms", "V", "mV", "Mb/s"}) &&
                          !last.empty() && (is_digit(last.back()) || last == "n/a" || last == "cu");
     const bool is_second_word = (last == "process" && lower(word) == "name") ||
-                                (word == "USED" && !last.empty()) || (last == "cu" && word == "OCCUPANCY");
+                                (word == "USED" && !last.empty()) ||
+                                (last == "cu" && word == "OCCUPANCY");
     if (is_unit || is_second_word || last.ends_with('/')) {
       cells.back().append(" ").append(word);
     } else {
@@ -146,10 +148,12 @@ Cells blank_cells(std::string_view text) {
 
 // A name may be several words, or none.
 Cells aligned(Cells cells, const Cells& keys) {
-  const auto name = std::ranges::find_if(keys, [](const std::string& key) {
-                      return key == "name" || key == "processname" || key == "command";
-                    }) -
-                    keys.begin();
+  const auto name =
+      std::ranges::find_if(keys,
+                           [](const std::string& key) {
+                             return key == "name" || key == "processname" || key == "command";
+                           }) -
+      keys.begin();
   if (name == std::ssize(keys) || name >= std::ssize(cells)) return cells;
   while (cells.size() > keys.size()) {
     cells[name] += " " + cells[name + 1];
@@ -174,8 +178,8 @@ std::optional<Entry> concise_entry(const Cells& keys, const Cells& cells, std::s
 }  // namespace
 
 void read_csv(const Lines& lines, Entries& entries) {
-  Cells keys;
-  std::optional<Tool> tool;
+  Cells keys;  // none outside a table
+  Tool tool{};
   std::size_t ordinal = 0;
   std::string second;  // of the last row's timestamp
   bool is_guess = false;
@@ -183,27 +187,27 @@ void read_csv(const Lines& lines, Entries& entries) {
     const std::string& text = lines[row].text;
     if (Cells heading = csv_heading(text); tool_with(heading) && !contains(text, "\":")) {
       keys = std::move(heading);
-      tool = tool_with(keys);
+      tool = *tool_with(keys);
       ordinal = 0;
       is_guess = false;
-      if (has(keys, {"pid"})) entries.push_back({row, *tool});
+      if (has(keys, {"pid"})) entries.push_back({row, tool});
       continue;
     }
     const Cells cells = csv_cells(text);
-    if (!tool || cells.size() != keys.size()) {
+    if (cells.size() != keys.size()) {
       keys = guessed_heading(text, cells);
-      tool = tool_with(keys);
+      tool = Tool::nvidia_smi;
       ordinal = 0;
       is_guess = true;
     }
-    if (!tool) continue;
+    if (keys.empty()) continue;
     if (keys.front() == "timestamp") {
       const std::string now = cells.front().substr(0, cells.front().find('.'));
       if (now != std::exchange(second, now)) ordinal = 0;
     }
-    auto entry = entry_of(*tool, keys, cells, row, ordinal++);
+    auto entry = entry_of(tool, keys, cells, row, ordinal++);
     if (!entry) {
-      tool.reset();
+      keys.clear();
       continue;
     }
     if (is_guess) {
@@ -217,29 +221,29 @@ void read_csv(const Lines& lines, Entries& entries) {
 
 void read_columns(const Lines& lines, Entries& entries) {
   constexpr std::size_t most_between_rows = 2;  // a second line of heading, or a name
-  Cells keys;
-  std::optional<Tool> tool;
+  Cells keys;                                   // none outside a table
+  Tool tool{};
   std::size_t last_seen = 0;
   for (std::size_t row = 0; row < lines.size(); ++row) {
     const std::string& text = lines[row].text;
-    if (row - last_seen > most_between_rows + 1) tool.reset();
+    if (row - last_seen > most_between_rows + 1) keys.clear();
     if (!is_digit(text.front())) {
       if (!has({lower(text.substr(0, text.find(' ')))}, {"gpu", "device", "pid", "timestamp"}))
         continue;
       Cells heading = keys_of(blank_cells(text));
       if (!tool_with(heading)) continue;
       keys = std::move(heading);
-      tool = tool_with(keys);
+      tool = *tool_with(keys);
       last_seen = row;
-      if (has(keys, {"pid"})) entries.push_back({row, *tool});
-    } else if (tool) {
+      if (has(keys, {"pid"})) entries.push_back({row, tool});
+    } else if (!keys.empty()) {
       // pmon's type is no unit.
       const std::vector<std::string_view> words = split(text, ' ');
       const Cells cells = aligned(
           tool == Tool::nvidia_smi ? Cells(words.begin(), words.end()) : blank_cells(text), keys);
-      auto entry = has(keys, {"sclk"})                ? concise_entry(keys, cells, row)
-                   : cells.size() * 2 > keys.size() ? entry_of(*tool, keys, cells, row, 0)
-                                                      : std::nullopt;
+      auto entry = has(keys, {"sclk"})              ? concise_entry(keys, cells, row)
+                   : cells.size() * 2 > keys.size() ? entry_of(tool, keys, cells, row, 0)
+                                                    : std::nullopt;
       if (!entry) continue;
       entries.push_back(std::move(*entry));
       last_seen = row;

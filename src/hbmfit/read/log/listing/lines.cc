@@ -57,7 +57,8 @@ std::vector<Line> stored_lines(const Excerpt& excerpt) {
   return lines;
 }
 
-// A row that reaches the widest column before its closing bar was cut there.
+// A row that reaches the widest column before its closing bar was cut there, unless the next
+// line starts as it did: then the paste is cropped, or the bar is a prefix's.
 std::vector<Line> without_hard_wraps(std::vector<Line> lines) {
   std::size_t width = 0;
   for (const Line& line : lines) width = std::max(width, characters(line.text));
@@ -65,7 +66,11 @@ std::vector<Line> without_hard_wraps(std::vector<Line> lines) {
   bool was_cut = false;
   for (Line& line : lines) {
     const bool is_full = width <= widest_row && characters(line.text) == width;
-    if (was_cut && !(is_full && line.text.starts_with('|'))) {
+    const bool starts_anew =
+        was_cut && (joined.back().text.starts_with('|')
+                        ? is_full && line.text.starts_with('|')
+                        : line.text.starts_with(joined.back().text.substr(0, 4)));
+    if (was_cut && !starts_anew) {
       joined.back().text += line.text;
     } else {
       joined.push_back(std::move(line));

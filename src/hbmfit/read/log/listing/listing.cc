@@ -41,7 +41,7 @@ ListedDevice* same_device(Listing& listing, const ListedDevice& device) {
 
 bool is_stated_again(const ListedDevice& known, const ListedDevice& device) {
   return (known.used && device.used) || (known.used_share && device.used_share) ||
-         (known.free && device.free);
+         (known.free && device.free) || (!known.address.empty() && !device.address.empty());
 }
 
 void complete(ListedDevice& known, const ListedDevice& device) {
@@ -49,8 +49,8 @@ void complete(ListedDevice& known, const ListedDevice& device) {
     known.name = device.name;
   if (known.uuid.empty()) known.uuid = device.uuid;
   if (known.address.empty()) known.address = device.address;
-  for (const auto size : {&ListedDevice::total, &ListedDevice::used, &ListedDevice::free,
-                          &ListedDevice::reserved}) {
+  for (const auto size :
+       {&ListedDevice::total, &ListedDevice::used, &ListedDevice::free, &ListedDevice::reserved}) {
     if (device.*size) known.*size = device.*size;
   }
   if (device.used_share) known.used_share = device.used_share;
@@ -120,7 +120,8 @@ Entries entries_in(const Lines& lines) {
                           read_tpu_tables, read_csv, read_columns}) {
     read(lines, entries);
   }
-  std::erase_if(entries, [](const Entry& entry) { return entry.device && entry.device->index.empty(); });
+  std::erase_if(entries,
+                [](const Entry& entry) { return entry.device && entry.device->index.empty(); });
   std::ranges::stable_sort(entries, {}, &Entry::row);
   return entries;
 }
@@ -161,10 +162,10 @@ void append_listings(const Lines& lines, const std::string& name, std::vector<Li
 
 const std::vector<std::string>& listing_needles() {
   static const std::vector<std::string> words = {
-      "nvidia-smi",  "memory-usage", "nvsmi log",    "fb memory usage", "fb_memory_usage",
-      "memory.used", "memory.total", "used_gpu_memory", "rocm system man", "vram total",
-      "vram_usage",  "vram_used",    "used_vram",    "mem_usage",       "tpu chips",
-      "duty cycle"};
+      "nvidia-smi",      "memory-usage", "nvsmi log",    "fb memory usage",
+      "fb_memory_usage", "memory.used",  "memory.total", "used_gpu_memory",
+      "rocm system man", "vram total",   "vram_usage",   "vram_used",
+      "used_vram",       "mem_usage",    "tpu chips",    "duty cycle"};
   return words;
 }
 

@@ -56,11 +56,11 @@ std::optional<ListedProcess> process_in(const PastedLine& line, bool is_expected
   if (!pid) return std::nullopt;
   const auto rest = groups_of(row[6], R"(^(.*?) ({size}|N/A|\d{5}\.\.\.)$)");
   if (rest.empty() && !is_expected) return std::nullopt;
-  ListedProcess process{.pid = *pid,
-                        .device_index =
-                            parse_integer(row[2]) ? slice_of(row[1], row[2], row[3]).index : row[1],
-                        .command = listed_name(trim(rest.empty() ? row[6] : rest[1])),
-                        .only_draws = row[5] == "G"};
+  ListedProcess process{
+      .pid = *pid,
+      .device_index = parse_integer(row[2]) ? slice_of(row[1], row[2], row[3]).index : row[1],
+      .command = listed_name(trim(rest.empty() ? row[6] : rest[1])),
+      .only_draws = row[5] == "G"};
   // The column is too narrow for six digits, and shows the first five.
   if (!rest.empty())
     process.bytes = listed_size(rest[2].ends_with("...") ? rest[2].substr(0, 5) + "0MiB" : rest[2]);
@@ -71,7 +71,7 @@ enum class Part { none, gpus, slices, processes };
 
 std::optional<Part> part_headed_by(std::string_view text) {
   if (text.starts_with("MIG devices")) return Part::slices;
-  if (text.starts_with("NVIDIA-SMI ") || contains(text, "Bus-Id")) return Part::gpus;
+  if (contains_any(text, {"NVIDIA-SMI ", "Bus-Id"})) return Part::gpus;
   if (contains(text, "PID") && contains(text, "Process name")) return Part::processes;
   if (text.starts_with("No running") && contains(text, "processes found")) return Part::processes;
   return std::nullopt;
@@ -104,9 +104,10 @@ void read_nvidia_table(const Lines& lines, Entries& entries) {
     } else if (auto slice = slice_in(line.text, part == Part::slices)) {
       entries.push_back({row, Tool::nvidia_smi, std::move(slice)});
     } else if (auto gpu = gpu_named_in(line, part == Part::gpus)) {
-      const bool has_pair =
-          read_pair(line.text, *gpu) || (row + 1 < lines.size() && read_pair(lines[row + 1].text, *gpu));
-      if (has_pair || part == Part::gpus) entries.push_back({row, Tool::nvidia_smi, gpu});
+      const bool has_pair = read_pair(line.text, *gpu) ||
+                            (row + 1 < lines.size() && read_pair(lines[row + 1].text, *gpu));
+      if (has_pair || line.is_boxed || part == Part::gpus)
+        entries.push_back({row, Tool::nvidia_smi, gpu});
       if (has_pair && !gpu_named_in(lines[std::min(row + 1, lines.size() - 1)], false)) ++row;
     } else if (ListedDevice bare{.index = std::to_string(unnamed)};  // as grep leaves it
                !groups_of(line.text, R"((?:\dW|N/A|ERR!) ?/ ?(?:\d+W|N/A) {size})").empty() &&

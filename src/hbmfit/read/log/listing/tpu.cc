@@ -26,8 +26,9 @@ struct Tables {
 void append_entries(Tables tables, Entries& entries) {
   auto& [row, chips, devices] = tables;
   // A chip of v2, v3 or 7x is two devices. A paste that stops early has fewer.
-  const auto each =
-      chips.empty() ? 1 : std::max<std::int64_t>(ceil_divide(std::ssize(devices), std::ssize(chips)), 1);
+  const auto each = chips.empty() ? 1
+                                  : std::max<std::int64_t>(
+                                        ceil_divide(std::ssize(devices), std::ssize(chips)), 1);
   const bool is_cut = !devices.empty() && devices.size() < chips.size() * each;
   for (std::size_t i = devices.size(); i < chips.size() * each; ++i) {
     const auto last = i == 0 ? std::nullopt : parse_integer(devices.back().index);
@@ -40,10 +41,11 @@ void append_entries(Tables tables, Entries& entries) {
     entries.push_back({row, Tool::tpu_info, devices[i]});
     if (is_cut) entries.back().note = "The table of memory stops before the last chip.";
     for (const std::int64_t pid : chip.holders) {
-      entries.push_back({row,
-                         Tool::tpu_info,
-                         {},
-                         {{.pid = pid, .device_index = devices[i].index, .command = chip.command}}});
+      entries.push_back(
+          {row,
+           Tool::tpu_info,
+           {},
+           {{.pid = pid, .device_index = devices[i].index, .command = chip.command}}});
     }
   }
 }
@@ -73,7 +75,8 @@ void read_tpu_tables(const Lines& lines, Entries& entries) {
   };
   for (std::size_t row = 0; row < lines.size(); ++row) {
     const std::string& text = lines[row].text;
-    if (!is_digit(text.front())) in_usage = contains_any(lower(text), {"hbm usage", "memory usage"});
+    if (!is_digit(text.front()))
+      in_usage = contains_any(lower(text), {"hbm usage", "memory usage"});
     if (auto chip = chip_in(text)) {
       start_if(std::ranges::count(tables.chips, chip->path, &Chip::path) > 0, row);
       tables.chips.push_back(std::move(*chip));
