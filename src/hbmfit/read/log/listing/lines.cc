@@ -96,6 +96,14 @@ bool is_numbered(const std::vector<Line>& lines) {
   });
 }
 
+// Lines that were one string start after its quotation mark: {"output": "GPU  POWER ...
+std::string_view without_opening(std::string_view text) {
+  constexpr std::size_t shortest_heading = 8;
+  const std::size_t end = text.find('\n');
+  const std::size_t mark = end == npos ? npos : text.find_last_of("\"'", end);
+  return mark != npos && end - mark > shortest_heading ? text.substr(mark + 1) : text;
+}
+
 std::vector<Line> bodies_by_writer(const std::vector<Line>& lines) {
   const bool numbered = is_numbered(lines);
   std::map<std::string, std::size_t> place_of;
@@ -106,7 +114,7 @@ std::vector<Line> bodies_by_writer(const std::vector<Line>& lines) {
         is_literal(stored.text) ? stored.text : with_plain_boxes(unescaped(stored.text));
     std::ranges::replace(text, '\r', '\n');
     if (!numbered) std::ranges::replace(text, '\t', ' ');
-    for (const std::string_view whole : split(text, '\n')) {
+    for (const std::string_view whole : split(without_opening(text), '\n')) {
       if (trim(whole).empty()) continue;
       PrefixedLine line = split_prefixes(whole);
       // A row's own first cell: a timestamp in CSV, or a PCI address.

@@ -129,10 +129,14 @@ Entries entries_in(const Lines& lines) {
 void append_listings(const Lines& lines, const std::string& name, std::vector<Listing>& listings) {
   Draft draft;
   bool is_started = false;
+  std::size_t tpu_row = 0;
   for (Entry& entry : entries_in(lines)) {
     if (entry.device) entry.device->vendor = vendor_of(entry.tool);
     ListedDevice* known = entry.device ? same_device(draft.listing, *entry.device) : nullptr;
-    if (known != nullptr && is_stated_again(*known, *entry.device)) {
+    // One run of tpu-info has all its entries on one row.
+    const bool is_another_run = entry.tool == Tool::tpu_info &&
+                                entry.row != std::exchange(tpu_row, entry.row) && is_started;
+    if (is_another_run || (known != nullptr && is_stated_again(*known, *entry.device))) {
       listings.push_back(finished(std::exchange(draft, {})));
       known = nullptr;
       is_started = false;
