@@ -227,7 +227,7 @@ GPU  Temp (DieEdge)  AvgPwr  SCLK    MCLK     Fan  Perf  PwrCap  VRAM%  GPU%
 0    41.0c           90.0W   800Mhz  1600Mhz  0%   auto  560.0W    0%   0%
 1    55.0c           N/A     800Mhz  1600Mhz  0%   auto  0.0W     50%   97%
 GPU[0]\t\t: VRAM Total Memory (B): {64 * GIB}
-GPU[0]\t\t: VRAM Total Used Memory (B): {10 * MIB}
+GPU[0]\t\t: VRAM Total Used Memory (B): {10 * MIB}  <- 10 MB, idle
 GPU[0]\t\t: VIS_VRAM Total Memory (B): {GIB}
 GPU[0]\t\t: GTT Total Used Memory (B): {GIB}
 GPU[1]\t\t: VRAM Total Memory (B): {64 * GIB}

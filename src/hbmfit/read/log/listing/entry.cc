@@ -137,7 +137,9 @@ std::vector<Field> fields_in(const Lines& lines) {
 }
 
 bool set_property(ListedDevice& device, std::string_view key, std::string_view value) {
+  // rocm-smi gives bytes, after which people write what that is in gigabytes.
   const std::string_view unit = key.ends_with("memory") ? "B" : "MiB";
+  if (unit == "B") value = value.substr(0, value.find(' '));
   if (is_one_of(key, {"memorytotal", "vramtotal", "totalvram", "vramtotalmemory", "vramsize"})) {
     device.total = listed_size(value, unit);
   } else if (is_one_of(key, {"memoryused", "vramused", "usedvram", "vramtotalusedmemory"})) {

@@ -101,7 +101,8 @@ std::string_view without_opening(std::string_view text) {
   constexpr std::size_t shortest_heading = 8;
   const std::size_t end = text.find('\n');
   const std::size_t mark = end == npos ? npos : text.find_last_of("\"'", end);
-  return mark != npos && end - mark > shortest_heading ? text.substr(mark + 1) : text;
+  const bool opens = mark != npos && end - mark > shortest_heading && text[mark + 1] != ':';
+  return opens ? text.substr(mark + 1) : text;
 }
 
 std::vector<Line> bodies_by_writer(const std::vector<Line>& lines) {
