@@ -85,6 +85,10 @@ def test_damaged_pastes_never_crash(hbmfit):
         assert hbmfit("devices", "-", stdin="".join(mixed)).returncode == 0
 
 
+def test_a_line_too_long_for_a_row_is_none(listed):
+    assert listed("GPU NAME PID VRAM_MEM MEM_USAGE\n0 " + "a " * 200_000 + "7 1 GB 0 B") == ([], [])
+
+
 def test_text_that_is_no_listing_is_refused(hbmfit):
     for log in sorted(GOLDEN.glob("*.log")):
         result = hbmfit("devices", log)

@@ -77,7 +77,8 @@ using Handle = std::size_t;
 
 std::vector<Handle> slices_of(const Machine& machine, Handle gpu) {
   std::vector<Handle> slices;
-  while (++gpu < machine.devices.size() && machine.devices[gpu].is_slice) slices.push_back(gpu);
+  for (Handle i = gpu + 1; i < machine.devices.size() && machine.devices[i].is_slice; ++i)
+    slices.push_back(i);
   return slices;
 }
 

@@ -91,7 +91,9 @@ void mirror_modes(termios& last) {
       if (is_copying) patience = write_all(copy, bytes, patience) == 0 ? usual_patience : 0;
       if (is_unread) _exit(0);
     }
-    if (is_copying && left_to_drain && (count < 0 || (*left_to_drain -= count) < 0)) {
+    if (!is_copying || !left_to_drain) continue;
+    *left_to_drain -= count;
+    if (count < 0 || *left_to_drain < 0) {
       close(copy);
       is_copying = false;
     }

@@ -45,7 +45,7 @@ std::string what_to_do(const Listing& listing, const Crowding& crowding) {
     if (!holder->is_job && holder->bytes > crowding.total / 50 && pids.size() < most_named)
       pids.push_back(holder->pid);
   }
-  const std::string end =
+  std::string end =
       pids.empty() ? "Run `hbmfit devices` on the host to see who it is, and end what is stale."
                    : fmt::format("`ps -fp {}`, and end what is stale and yours.", join(pids, ","));
   for (std::size_t i = 0; i < listing.devices.size(); ++i) {

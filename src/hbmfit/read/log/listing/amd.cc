@@ -56,7 +56,7 @@ void read_amd_table(const Lines& lines, Entries& entries) {
     if (second.empty()) continue;
     const auto first = groups_of(row == 0 ? "" : lines[row - 1].text,
                                  R"(^(\w{4}:\w\w:\w\w\.\w) (.*?) ?(?:[\d.]+ ?%|N/A) )");
-    if (first.empty() && !(lines[row].is_boxed && !second[4].empty())) continue;
+    if (first.empty() && (!lines[row].is_boxed || second[4].empty())) continue;
     entries.push_back({row,
                        Tool::amd_smi,
                        {{.index = second[1],

@@ -49,7 +49,7 @@ std::optional<Entry> entry_of(Tool tool, const Cells& keys, const Cells& cells, 
     const std::string& cell = cells[i];
     // The column GPU of `rocm-smi --showpids` is a count.
     if (key == "index" || key == "device" ||
-        (key == "gpu" && !(is_process && tool == Tool::rocm_smi))) {
+        (key == "gpu" && (!is_process || tool != Tool::rocm_smi))) {
       device.index = cell.starts_with("card") ? cell.substr(4) : cell;
       if (!parse_integer(device.index)) return std::nullopt;
     } else if (key == "name" || key == "gpuname" || key == "processname" || key == "command") {
@@ -221,12 +221,14 @@ void read_csv(const Lines& lines, Entries& entries) {
 
 void read_columns(const Lines& lines, Entries& entries) {
   constexpr std::size_t most_between_rows = 2;  // a second line of heading, or a name
-  Cells keys;                                   // none outside a table
+  constexpr std::size_t longest_row = 1024;
+  Cells keys;  // none outside a table
   Tool tool{};
   std::size_t last_seen = 0;
   for (std::size_t row = 0; row < lines.size(); ++row) {
     const std::string& text = lines[row].text;
     if (row - last_seen > most_between_rows + 1) keys.clear();
+    if (text.size() > longest_row) continue;
     if (!is_digit(text.front())) {
       if (!has({lower(text.substr(0, text.find(' ')))}, {"gpu", "device", "pid", "timestamp"}))
         continue;
