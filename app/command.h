@@ -20,7 +20,8 @@ struct Option {
   bool many = false;
 };
 
-// The values given, by option name. A flag that was given has one value.
+// The values given, by option name. A flag that was given has one value. A job to run is under
+// "--".
 using Arguments = std::map<std::string, std::vector<std::string>>;
 
 inline std::optional<std::string> value_of(const Arguments& arguments, const std::string& name) {
@@ -44,6 +45,8 @@ Command cause_command();
 Command list_command();
 Command shape_command();
 Command mesh_command();
+Command devices_command();
+Command run_command();
 Command hlo_command();
 
 }  // namespace hbmfit::app

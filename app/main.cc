@@ -23,6 +23,8 @@ constexpr auto footer = R"(Examples:
   hbmfit train.log                     explain a log (the same as: hbmfit explain train.log)
   python train.py 2>&1 | hbmfit -      explain what a job prints
   hbmfit /tmp/dump --on h100           explain what XLA compiled, from --xla_dump_to
+  hbmfit run -- python train.py        run a job, and explain it if it fails
+  hbmfit devices                       who holds this machine's accelerators
   hbmfit cause logits                  what a cause means, and what helps
   hbmfit COMMAND --help                a command's options
 
@@ -37,10 +39,23 @@ void declare(CLI::App& parser, const Option& option) {
   if (option.required) added->required();
 }
 
+// `hbmfit run` explained a file or folder of that name before there was such a command.
+bool names_an_input(const std::vector<std::string>& words) {
+  const auto is_commands = [](const std::string& word) {
+    return word == "--" || word == "-h" || word == "--help" || word.starts_with("--root");
+  };
+  const bool has_paste = words.size() > 1 && !words[1].starts_with("--");
+  std::error_code ignored;
+  return (words.front() == "run" || (words.front() == "devices" && !has_paste)) &&
+         std::ranges::none_of(words, is_commands) &&
+         std::filesystem::exists(words.front(), ignored);
+}
+
 // `explain` may be left out. A first word that is no file and nearly a command is a slip instead.
 void supply_command(std::vector<std::string>& words, const std::vector<Command>& commands) {
   if (words.empty()) words.emplace_back(standard_input_is_terminal() ? "--help" : "explain");
   if (words.front() == "help") words = {words.size() > 1 ? words[1] : "--help", "--help"};
+  if (names_an_input(words)) words.insert(words.begin(), "explain");
   const std::string first = words.front();
   std::vector<std::string> names;
   names.reserve(commands.size());
@@ -59,9 +74,9 @@ void supply_command(std::vector<std::string>& words, const std::vector<Command>&
 }
 
 int run(std::vector<std::string> words) {
-  const std::vector<Command> commands = {explain_command(), diff_command(),  shape_command(),
-                                         mesh_command(),    cause_command(), list_command(),
-                                         hlo_command()};
+  const std::vector<Command> commands = {explain_command(), diff_command(),    shape_command(),
+                                         mesh_command(),    devices_command(), run_command(),
+                                         cause_command(),   list_command(),    hlo_command()};
   CLI::App parser(description, "hbmfit");
   parser.footer(footer);
   parser.set_version_flag("--version", fmt::format("hbmfit {}", version()));
@@ -74,6 +89,12 @@ int run(std::vector<std::string> words) {
 
   supply_command(words, commands);
   const std::string name = words.front();
+  Arguments arguments;
+  // A job's words are kept from the parser, which would split "[a,b]".
+  if (const auto mark = std::ranges::find(words, "--"); name == "run" && mark != words.end()) {
+    arguments["--"].assign(mark + 1, words.end());
+    words.erase(mark, words.end());
+  }
   try {
     parser.parse(std::vector<std::string>(words.rbegin(), words.rend()));
   } catch (const CLI::Success& request) {
@@ -83,7 +104,6 @@ int run(std::vector<std::string> words) {
   }
 
   const Command& command = *std::ranges::find(commands, name, &Command::name);
-  Arguments arguments;
   for (const Option& option : command.options) {
     const CLI::Option* const given = parser.get_subcommand(name)->get_option(option.name);
     if (given->count() > 0) arguments[option.name] = given->results();

@@ -8,6 +8,7 @@
 #include "hbmfit/api/argument.h"
 #include "hbmfit/api/inputs.h"
 #include "hbmfit/base/input.h"
+#include "hbmfit/evidence/listing.h"
 #include "hbmfit/evidence/merge.h"
 #include "hbmfit/evidence/stage.h"
 #include "hbmfit/memory/log_profile.h"
@@ -40,11 +41,17 @@ Given read_options(const ExplainOptions& options) {
 }
 
 // What a job may use of the device: JAX and PyTorch/XLA take three quarters of a GPU.
-std::optional<Bytes> default_capacity(const Slice& slice, Framework framework) {
-  if (slice.device == nullptr) return std::nullopt;
+std::optional<Bytes> default_capacity(const Report& report) {
+  const Slice& slice = report.hardware;
+  const Framework framework = report.framework;
+  const auto& listing = report.evidence.listing;
+  const auto size = slice.device != nullptr                    ? slice.device->usable
+                    : listing && slice.backend == Backend::gpu ? size_of_each_gpu(*listing)
+                                                               : std::nullopt;
+  if (!size) return std::nullopt;
   const bool has_pool = slice.backend == Backend::gpu &&
                         (is_built_on_jax(framework) || framework == Framework::torch_xla);
-  return has_pool ? scale(slice.device->usable, 0.75) : slice.device->usable;
+  return has_pool ? scale(*size, 0.75) : size;
 }
 
 void identify_hardware(const Given& given, Report& report) {
@@ -180,8 +187,7 @@ Report report_on(Inputs inputs, const Given& given) {
         "More steps are logged after the failure, so the job recovered or was started again.");
   identify_hardware(given, report);
   report.profile =
-      profile_of(report.evidence,
-                 given.memory ? given.memory : default_capacity(report.hardware, report.framework));
+      profile_of(report.evidence, given.memory ? given.memory : default_capacity(report));
   if (given.memory && report.profile.capacity != given.memory &&
       stated(report.evidence.failure, Quantity::capacity)) {
     report.warnings.emplace_back("The log states its own capacity, so --memory is not used.");
@@ -231,6 +237,10 @@ Report explain(const std::vector<std::string>& paths, const ExplainOptions& opti
   } catch (const Error& error) {
     throw Error(fmt::format("{}: {}", name_of_input(paths.front()), error.what()));
   }
+}
+
+Report explain_inputs(Inputs inputs, const ExplainOptions& options) {
+  return report_on(std::move(inputs), read_options(options));
 }
 
 Report explain_text(std::string log, const ExplainOptions& options) {

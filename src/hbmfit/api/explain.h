@@ -24,4 +24,8 @@ Report explain(const std::vector<std::string>& paths, const ExplainOptions& opti
 // The same for a log that is already in memory.
 Report explain_text(std::string log, const ExplainOptions& options = {});
 
+// The same for what has been read already.
+struct Inputs;
+Report explain_inputs(Inputs inputs, const ExplainOptions& options = {});
+
 }  // namespace hbmfit

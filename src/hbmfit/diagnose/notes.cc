@@ -4,6 +4,7 @@
 
 #include "hbmfit/base/text.h"
 #include "hbmfit/diagnose/diagnosis.h"
+#include "hbmfit/diagnose/holders.h"
 
 namespace hbmfit {
 namespace {
@@ -120,6 +121,7 @@ std::vector<std::string> notes_on(const Case& c, const std::vector<Finding>& fin
   }
   note_program(c, findings, notes);
   note_traceback(c, notes);
+  if (auto note = note_on_listing(c, findings)) notes.push_back(std::move(*note));
   if (is_module_load(c)) {
     notes.emplace_back(
         "The module failed while loading, before any call, so the inputs are not the cause.");

@@ -27,7 +27,7 @@ std::string place_of(const Report& report) {
                                  "while saving"};
   const Failure& failure = report.evidence.failure;
   std::vector<std::string> parts;
-  if (failure.kind != FailureKind::none)
+  if (failure.kind != FailureKind::none && failure.line > 0)
     parts.push_back(fmt::format("{}:{}", failure.input, failure.line));
   if (!report.modules.empty()) parts.push_back(report.modules.front().input);
   if (parts.empty()) return {};
