@@ -12,9 +12,11 @@ namespace hbmfit {
 namespace page {
 namespace {
 
-// Of one axis: further rings are left out. A single ring past the second is not drawn.
+// Of one axis: further rings are left out.
 constexpr std::size_t most_stops = 1024;
 constexpr std::size_t longest_ring = 4096;
+constexpr std::size_t largest_slice = 16384;
+constexpr std::size_t most_crossings = 16;  // from plane to plane: more would hide the picture
 
 struct Point {
   std::int64_t x = 0;
@@ -24,6 +26,8 @@ struct Point {
 // Planes of chips, side by side in bands. GPUs have one plane, with a row for each host.
 class Floor {
  public:
+  static constexpr std::int64_t cell = 40;  // pixels from a chip to the next
+
   explicit Floor(const Topology& topology) : topology_(topology), extents_(topology.extents) {
     if (topology.backend != Backend::tpu) {
       const std::int64_t devices = device_count(topology);
@@ -67,7 +71,7 @@ class Floor {
   }
 
  private:
-  static constexpr std::int64_t cell = 40;  // pixels, as are the next three
+  // In pixels, but for the last.
   static constexpr std::int64_t core_pitch = 28;
   static constexpr std::int64_t margin = 24;
   static constexpr std::int64_t widest = 1060;
@@ -90,6 +94,7 @@ std::string ring_svg(const Floor& floor, const DeviceOrder& ring, std::size_t nu
   std::string near;
   std::string far;
   std::string stops;
+  std::vector<std::string> crossings;
   for (std::size_t stop = 0; stop < ring.size(); ++stop) {
     const Extents from = floor.place(ring[stop]);
     const Extents to = floor.place(ring[(stop + 1) % ring.size()]);
@@ -99,31 +104,36 @@ std::string ring_svg(const Floor& floor, const DeviceOrder& ring, std::size_t nu
         R"(<g data-device="{0}"><title>device {0}</title><circle cx="{1}" cy="{2}" r="11"/><text x="{1}" y="{2}">{3}</text></g>)",
         ring[stop], a.x, a.y, stop);
     if (ring.size() == 2 && stop == 1) continue;
-    if (from[2] == to[2] && std::abs(from[0] - to[0]) + std::abs(from[1] - to[1]) <= 1) {
+    if (from[2] == to[2] && std::abs(a.x - b.x) + std::abs(a.y - b.y) <= Floor::cell) {
       near += fmt::format("M{} {}L{} {}", a.x, a.y, b.x, b.y);
       continue;
     }
     const double bend = 38 / std::hypot(b.x - a.x, b.y - a.y);
-    far += fmt::format("M{} {}Q{} {} {} {}", a.x, a.y,
-                       (a.x + b.x) / 2 + std::llround(bend * static_cast<double>(b.y - a.y)),
-                       (a.y + b.y) / 2 - std::llround(bend * static_cast<double>(b.x - a.x)), b.x,
-                       b.y);
+    (from[2] == to[2] ? far : crossings.emplace_back()) += fmt::format(
+        "M{} {}Q{} {} {} {}", a.x, a.y,
+        (a.x + b.x) / 2 + std::llround(bend * static_cast<double>(b.y - a.y)),
+        (a.y + b.y) / 2 - std::llround(bend * static_cast<double>(b.x - a.x)), b.x, b.y);
   }
-  return fmt::format(R"(<g class="ring{}"><path d="{}"/><path class="far" d="{}"/>{}</g>)"
+  if (crossings.size() <= most_crossings) far += join(crossings, "");
+  return fmt::format(R"(<g class="ring{}{}"><path d="{}"/><path class="far" d="{}"/>{}</g>)"
                      "\n",
-                     number == 0 ? " chosen" : "", near, far, stops);
+                     number == 0 ? " chosen" : "", ring.size() > 1000 ? " long" : "", near, far,
+                     stops);
 }
 
 Part axis_part(const MeshReport& report, std::size_t axis) {
   const auto length = static_cast<std::size_t>(report.mesh.sizes[axis]);
-  if (length == 1 || length > longest_ring || report.order.size() > 4 * longest_ring) return {};
+  const std::string name = axis_name(report.mesh, axis);
+  const std::string id = fmt::format("axis-{}", axis);
+  if (length == 1) return {};
+  if (length > longest_ring || report.order.size() > largest_slice)
+    return part(id, {}, name, "<p>Its rings are too large, or too many, to draw.</p>");
   const Floor floor(report.topology);
   const std::vector<DeviceOrder> rings = groups(report.mesh.sizes, report.order, axis);
   const std::size_t drawn = std::clamp<std::size_t>(most_stops / length, 1, rings.size());
   std::string svg = floor.planes();
   for (std::size_t ring = 0; ring < drawn; ++ring) svg += ring_svg(floor, rings[ring], ring);
 
-  const std::string name = axis_name(report.mesh, axis);
   const std::string chooser =
       drawn == 1
           ? ""
@@ -131,10 +141,9 @@ Part axis_part(const MeshReport& report, std::size_t axis) {
                 R"(<label class="scripted">Ring <input type="number" min="1" max="{}" value="1"></label>)",
                 drawn);
   return part(
-      fmt::format("axis-{}", axis), {},
-      fmt::format("{}: {} of {}", name, count_of(std::ssize(rings), "ring"), length),
+      id, {}, fmt::format("{}: {} of {}", name, count_of(std::ssize(rings), "ring"), length),
       fmt::format(
-          R"(<div class="rings"><div class="controls">{0}<span class="faint">{1}; stops are numbered in the ring's order. An arc passes over devices or between panels.{2}{3}</span></div>)"
+          R"(<div class="rings"><div class="controls">{0}<span class="faint">{1}; stops are numbered in the ring's order. An arc passes over devices, or between panels where such steps are few.{2}{3}</span></div>)"
           R"(<div class="scroll" tabindex="0"><svg width="{4}" height="{5}" viewBox="0 0 {4} {5}" role="img" aria-label="The rings of {6}">{7}</svg></div></div>)",
           chooser,
           report.topology.backend == Backend::tpu ? "x runs across and y down"
