@@ -1,8 +1,107 @@
+#include <algorithm>
 #include <array>
 
+#include <fmt/core.h>
+
+#include "hbmfit/base/text.h"
+#include "hbmfit/settings/habits.h"
 #include "hbmfit/settings/spellings.h"
 
 namespace hbmfit {
+namespace {
+
+// A hand-written step: FSDP over scanned, checkpointed layers, with Adam in f32.
+Choices defaults(Task task, const Circumstances& /*around*/) {
+  if (task != Task::train)
+    return {{"ici-mesh", "tensor=-1"}, {"dcn-mesh", "data=-1"}, {"seq", "2048"}, {"remat", "none"}};
+  return {{"ici-mesh", "fsdp=-1"}, {"dcn-mesh", "data=-1"},   {"seq", "2048"},
+          {"param-dtype", "f32"},  {"compute-dtype", "bf16"}, {"remat", "full"}};
+}
+
+std::string quoted(const std::vector<std::string>& names) {
+  return names.empty() ? "" : "'" + join(names, "', '") + "'";
+}
+
+std::string checkpoint_line(const Settings& s) {
+  if (s.remat.kind == Remat::Kind::none) return "# no jax.checkpoint around the layer";
+  std::vector<std::string> offloaded = s.remat.offloaded;
+  offloaded.insert(offloaded.end(), s.offload.begin(), s.offload.end());
+  std::string policy;
+  if (s.remat.kind == Remat::Kind::dots) policy = "dots_with_no_batch_dims_saveable";
+  if (!s.remat.saved.empty())
+    policy = fmt::format("save_only_these_names({})", quoted(s.remat.saved));
+  if (!offloaded.empty()) {
+    policy = fmt::format(
+        "save_and_offload_only_these_names(names_which_can_be_saved=[{}], "
+        "names_which_can_be_offloaded=[{}], offload_src='device', offload_dst='pinned_host')",
+        quoted(s.remat.saved), quoted(offloaded));
+  }
+  return fmt::format("layer = jax.checkpoint(layer{}{})",
+                     policy.empty() ? "" : ", policy=jax.checkpoint_policies." + policy,
+                     s.scan ? ", prevent_cse=False" : "");
+}
+
+std::vector<std::string> spell(const Settings& s) {
+  const Mesh mesh = mesh_of(s.mesh);
+  std::vector<std::string> lines = {
+      fmt::format("mesh = jax.make_mesh(({},), ({},))", join(mesh.sizes, ", "), quoted(mesh.names)),
+      fmt::format("batch, seq = {}, {}", s.batch, s.seq),
+      fmt::format("param_dtype, dtype = jnp.{}, jnp.{}", numpy_name(s.param_dtype),
+                  numpy_name(s.compute_dtype))};
+  if (s.attention.kind == Attention::Kind::flash) {
+    lines.emplace_back(
+        s.backend == Backend::tpu
+            ? "from jax.experimental.pallas.ops.tpu import splash_attention  # under jax.shard_map"
+            : "out = jax.nn.dot_product_attention(q, k, v, implementation='cudnn')");
+  } else if (s.attention.kind == Attention::Kind::blocks) {
+    lines.push_back(
+        fmt::format("out = jax.lax.map(jax.checkpoint(attend), q_blocks)  # of {} queries",
+                    s.attention.queries));
+  }
+  if (s.task == Task::serve) lines.push_back("cache_dtype = jnp." + numpy_name(s.kv_dtype));
+  if (s.task != Task::train) return lines;
+  lines.push_back(checkpoint_line(s));
+  if (s.loss_block.size > 0) {
+    lines.push_back(fmt::format(
+        "loss = jax.lax.map(jax.checkpoint(head_and_loss), blocks).mean()  # of {} {}",
+        s.loss_block.size, s.loss_block.kind == LossBlock::Kind::vocab ? "words" : "positions"));
+  }
+  if (s.grad_accum > 1) {
+    lines.push_back(
+        fmt::format("grads, _ = jax.lax.scan(add_grads, zeros, microbatches)  # {} of {}",
+                    s.grad_accum, s.batch / s.grad_accum));
+  }
+  lines.push_back(fmt::format(
+      "optimizer = optax.{}{}(rate{})", s.optimizer == Optimizer::muon ? "contrib." : "",
+      to_string(s.optimizer),
+      s.mu_dtype.bits < s.grad_dtype.bits ? ", mu_dtype=jnp." + numpy_name(s.mu_dtype) : ""));
+  if (s.offloads_optimizer)
+    lines.emplace_back("opt_sharding = opt_sharding.with_memory_kind('pinned_host')");
+  lines.emplace_back(s.donate ? "step = jax.jit(step, donate_argnums=0)" : "step = jax.jit(step)");
+  return lines;
+}
+
+}  // namespace
+
+const Habits& jax_habits() {
+  using enum Optimizer;
+  static const Habits habits = {
+      .defaults = defaults,
+      .spell = spell,
+      .tasks = {Task::train, Task::infer, Task::serve},
+      .axes = {"data", "fsdp", "tensor", "context", "expert", "pipeline"},
+      .optimizers = {adam, adamw, adafactor, sgd, lion, muon},
+      .policies = {{"none", Remat::Kind::none}, {"dots", Remat::Kind::dots}, {"full"}},
+      .offloads = maxtext_habits().offloads,
+      .attentions = {Attention::Kind::flash, Attention::Kind::dense, Attention::Kind::blocks},
+      .loss_block = LossBlock::Kind::positions,
+      .has_mu_dtype = true,
+      .has_grad_dtype = true,
+      .may_keep_arguments = true,
+      .restores_beside_fresh_state = true,
+  };
+  return habits;
+}
 
 // Names as of JAX 0.10 and Optax 0.2.
 std::span<const Spelling> jax_spellings() {

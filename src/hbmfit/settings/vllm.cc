@@ -1,8 +1,62 @@
+#include <algorithm>
 #include <array>
 
+#include <fmt/core.h>
+
+#include "hbmfit/base/text.h"
+#include "hbmfit/settings/habits.h"
 #include "hbmfit/settings/spellings.h"
 
 namespace hbmfit {
+namespace {
+
+Choices defaults(Task /*task*/, const Circumstances& around) {
+  // It batches more on the large GPUs that came after the A100.
+  const bool is_large = around.backend == Backend::gpu && around.device != nullptr &&
+                        around.device->usable >= gib(70) && !contains(around.device->kind, "a100");
+  Choices choices = {{"ici-mesh", "tensor=-1"},
+                     {"dcn-mesh", "data=-1"},
+                     {"seq", std::to_string(around.longest_seq > 0 ? around.longest_seq : 2048)},
+                     {"remat", "none"},
+                     {"attention", "flash"},
+                     {"step-tokens", is_large ? "8192" : "2048"},
+                     {"step-requests", is_large ? "1024" : "256"}};
+  if (around.stored_dtype.bits > 16) choices["param-dtype"] = "bf16";  // as `--dtype auto` does
+  return choices;
+}
+
+std::vector<std::string> spell(const Settings& s) {
+  std::vector<std::string> lines = {fmt::format("--tensor-parallel-size {}", s.mesh.tensor),
+                                    fmt::format("--max-model-len {}", s.seq)};
+  const auto add_if = [&](bool differs, const std::string& line) {
+    if (differs) lines.push_back(line);
+  };
+  add_if(s.mesh.pipeline > 1, fmt::format("--pipeline-parallel-size {}", s.mesh.pipeline));
+  add_if(s.mesh.data > 1, fmt::format("--data-parallel-size {}", s.mesh.data));
+  add_if(s.kv_dtype.bits <= 8, "--kv-cache-dtype fp8");
+  add_if(is_quantised(s),
+         is_floating(s.param_dtype) && s.param_dtype.bits == 8
+             ? "--quantization fp8"
+             : fmt::format("# with a checkpoint of {}-bit weights", s.param_dtype.bits));
+  add_if(s.lora > 0, fmt::format("--enable-lora --max-lora-rank {}", s.lora));
+  return lines;
+}
+
+}  // namespace
+
+// The defaults of `vllm serve`, from engine/arg_utils.py.
+const Habits& vllm_habits() {
+  static const Habits habits = {
+      .defaults = defaults,
+      .spell = spell,
+      .tasks = {Task::serve},
+      .axes = {"data", "tensor", "pipeline"},
+      .policies = {{"none", Remat::Kind::none}},
+      .attentions = {Attention::Kind::flash},
+      .replicates_kv_heads = true,
+  };
+  return habits;
+}
 
 // Flags of `vllm serve`, 2026. It only serves, so nothing about training applies.
 std::span<const Spelling> vllm_spellings() {

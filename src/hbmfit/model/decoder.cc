@@ -1,0 +1,132 @@
+#include <algorithm>
+
+#include "hbmfit/model/parts.h"
+
+namespace hbmfit::model {
+namespace {
+
+using trace::f32;
+using trace::s32;
+
+// Layers that are alike. Memory does not depend on how the kinds are interleaved.
+struct Stack {
+  std::string name;
+  std::int64_t count = 0;
+  bool has_experts = false;
+  std::int64_t window = 0;
+};
+
+std::vector<Stack> stacks_of(const Net& net) {
+  const Architecture& model = net.model;
+  const bool has_experts = model.experts > 0;
+  const std::int64_t dense = has_experts ? std::min(model.dense_layers, model.layers) : 0;
+  const std::int64_t rest = model.layers - dense;
+  const std::int64_t local =
+      model.window > 0 ? std::max<std::int64_t>(rest - model.global_layers, 0) : 0;
+  std::vector<Stack> stacks = {{"dense_layers", dense}};
+  if (net.settings.task == Task::serve) {  // a window shortens the cache
+    stacks.push_back({"local_layers", local, has_experts, model.window});
+    stacks.push_back({"layers", rest - local, has_experts});
+  } else {  // and otherwise only the work, which is averaged
+    const std::int64_t seen = local * model.window + (rest - local) * net.settings.seq / 2;
+    stacks.push_back({"layers", rest, has_experts, local > 0 ? seen / rest : 0});
+  }
+  std::erase_if(stacks, [](const Stack& stack) { return stack.count == 0; });
+  return stacks;
+}
+
+Value layer(Net& net, Value x, const Stack& stack, Cache* cache) {
+  const Architecture& model = net.model;
+  const auto joined = [&](Value stream, const char* post_norm, Value branch) {
+    if (model.has_post_norms) branch = norm(net, post_norm, branch);
+    return net.place(stream + dropout(net, branch, "btd"), "btd");
+  };
+  const Value first = norm(net, "norm1", x);
+  const Value attended =
+      joined(x, "post_norm1", attention(net, "", first, first, {true, stack.window}, cache));
+  const Value second = norm(net, "norm2", model.is_parallel ? x : attended);
+  return joined(attended, "post_norm2",
+                stack.has_experts ? experts(net, second) : mlp(net, "", second, model.mlp));
+}
+
+Value stacked(Net& net, Value x, const Stack& stack) {
+  return net.layers(stack.name, stack.count, {x}, [&](const Values& state, Value /*index*/) {
+    return Values{layer(net, state[0], stack, nullptr)};
+  })[0];
+}
+
+// Each further layer predicts one more token from the last one's state, with the same two ends.
+Value prediction_loss(Net& net, Value x, Value labels, Value loss) {
+  for (std::int64_t i = 0; i < net.model.prediction_layers; ++i) {
+    const std::string name = "prediction" + std::to_string(i);
+    const Value both = concatenate(
+        {norm(net, name + "_norm1", embed(net, labels)), norm(net, name + "_norm2", x)}, 2);
+    x = net.place(net.dense(name + "_join", "btc,cd->btd", both, {net.model.hidden}), "btd");
+    x = stacked(net, x, {name, 1, net.model.experts > 0});
+    loss = loss + language_loss(net, norm(net, name + "_norm3", x), labels);
+  }
+  return loss;
+}
+
+// vLLM sorts every request's logits for top-k and top-p. PyTorch's sort holds the values and their
+// 64-bit indices, the indices that it starts from, and a second buffer for each.
+Value sampled(Net& net, Value scores) {
+  const Value whole = net.place(scores, "btn");
+  std::vector<Shape> buffers;
+  for (const ElementType type : {trace::s64, f32, trace::s64, f32, trace::s64})
+    buffers.push_back({type, scores.dims()});
+  const Values sorted = call_kernel(
+      {"sort_logits", {"btn", "btn"}, std::vector<std::string>(buffers.size(), "btn"), "n"},
+      {whole, cast(whole, f32)}, buffers);
+  return slice(sorted[0], 2, 0, 1);
+}
+
+// One step of a server. With continuous batching that is the largest chunk of prompts, on each
+// replica; otherwise it is one new token of every request.
+Value served(Net& net) {
+  const Settings& settings = net.settings;
+  const bool is_continuous = settings.step_tokens > 0;
+  const std::int64_t ways = batch_ways(settings.mesh);
+  const std::int64_t rows = is_continuous ? ways : round_up(settings.batch, ways);
+  const Dims dims = {rows, is_continuous ? settings.step_tokens : 1};
+  const Value position = parameter(net.trace, "batch['position']", s32, {});
+  Value x = embed(
+      net, parameter(net.trace, "batch['tokens']", s32, dims, net.activation_spec("bt", dims)));
+  for (const Stack& stack : stacks_of(net)) {
+    const std::int64_t length =
+        stack.window > 0 ? std::min(stack.window, settings.seq) : settings.seq;
+    const Values before = cache_arrays(net, stack.name, stack.count, rows,
+                                       length * ceil_divide(settings.batch, rows));
+    Values state = before;
+    state.insert(state.begin(), x);
+    state = net.layers(stack.name, stack.count, state, [&](const Values& given, Value index) {
+      Cache cache{{given.begin() + 1, given.end()}, index, position};
+      const Value y = layer(net, given[0], stack, &cache);
+      cache.arrays.insert(cache.arrays.begin(), y);
+      return cache.arrays;
+    });
+    x = state[0];
+    for (std::size_t i = 0; i < before.size(); ++i)
+      net.trace.outputs.push_back({state[i + 1].id, before[i].id});
+  }
+  x = norm(net, "final_norm", x);
+  const trace::Setting scope = named_scope(net.trace, "logits");
+  if (!is_continuous) return logits(net, x);
+  const Value scores = logits(net, slice(x, 1, 0, std::min(settings.step_requests, x.dim(1))));
+  return settings.backend == Backend::gpu ? sampled(net, scores) : scores;
+}
+
+}  // namespace
+
+Value decoder(Net& net) {
+  if (net.settings.task == Task::serve) return served(net);
+  const Dims length = {net.settings.seq};
+  Value x = dropout(net, embed(net, net.input("tokens", s32, "bt", length)), "btd");
+  for (const Stack& stack : stacks_of(net)) x = stacked(net, x, stack);
+  const Value last = norm(net, "final_norm", x);
+  if (!net.is_training()) return logits(net, last);
+  const Value labels = net.input("labels", s32, "bt", length);
+  return prediction_loss(net, x, labels, language_loss(net, last, labels));
+}
+
+}  // namespace hbmfit::model

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "hbmfit/model/architecture.h"
+#include "hbmfit/program/program.h"
+#include "hbmfit/settings/job.h"
+
+// From a model and its settings to the program that the framework would lower.
+namespace hbmfit {
+
+// Why the mesh or the blocks do not divide the model or the batch, if they do not.
+std::optional<std::string> misfit(const Architecture& model, const Settings& settings);
+
+// Throws Error for a misfit, with a mesh or a size that would do.
+void check_fit(const Architecture& model, const Settings& settings);
+
+// Sizes are for one device, before any padding.
+struct StepSizes {
+  Bytes weights;
+  Bytes optimizer_state;  // on the device
+  Bytes cache;
+  Bytes whole_weights;  // not sharded
+  // No compiler needs less: the arguments, and what loops stack for later, split evenly.
+  Bytes least;
+  double flops = 0;  // of all devices together, in products and kernels
+};
+
+struct Step {
+  Program program;  // with a pipeline, that of its fullest stage
+  StepSizes sizes;
+};
+
+// The settings must fit the model. Of an unknown family, the step only holds the state.
+Step step_of(const Architecture& model, const Settings& settings);
+
+// The same without the program, which takes most of the time.
+StepSizes sizes_of(const Architecture& model, const Settings& settings);
+
+// The program that draws the weights and clears the optimizer's state.
+Program initialisation_of(const Architecture& model, const Settings& settings);
+
+// Of the model as it is trained.
+std::int64_t parameter_count(const Architecture& model);
+
+}  // namespace hbmfit
