@@ -5,6 +5,7 @@
 #include "hbmfit/base/text.h"
 #include "hbmfit/report/cause_list.h"
 #include "hbmfit/report/hardware_list.h"
+#include "hbmfit/report/model_list.h"
 #include "terminal.h"
 
 namespace hbmfit::app {
@@ -17,8 +18,10 @@ int run(const Arguments& arguments) {
     print(as_json ? causes_json() : causes_text(terminal_style()));
   } else if (what == "hardware") {
     print(as_json ? hardware_json() : hardware_text(terminal_style()));
+  } else if (what == "models") {
+    print(as_json ? models_json() : models_text(terminal_style()));
   } else {
-    throw Error(fmt::format("cannot list '{}'; choose causes or hardware", what));
+    throw Error(fmt::format("cannot list '{}'; choose models, causes or hardware", what));
   }
   return exit_answered;
 }
@@ -27,9 +30,9 @@ int run(const Arguments& arguments) {
 
 Command list_command() {
   return {.name = "list",
-          .summary = "Which causes and which hardware are known?",
+          .summary = "Which causes, hardware and models are known?",
           .examples = "  hbmfit list causes\n  hbmfit list hardware --json",
-          .options = {{"WHAT", "TEXT", "causes or hardware", true}, json_option()},
+          .options = {{"WHAT", "TEXT", "models, causes or hardware", true}, json_option()},
           .run = run};
 }
 

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "hbmfit/api/estimate.h"
+
+// `estimate` and `plan` for a model. `job` is a built-in name, a file, a folder or a cached
+// repository, followed by overrides. These throw Error, naming the input or the option.
+namespace hbmfit {
+
+Report estimate_model(const std::vector<std::string>& job, const JobOptions& options);
+Report plan_model(const std::vector<std::string>& job, const JobOptions& options);
+
+// Gives the report on a failure fixes whose savings come from estimates of the model. What the
+// options leave open is taken from the report.
+void join_model(Report& explained, const std::vector<std::string>& job, const JobOptions& options);
+
+// Whether it is a configuration, a checkpoint, or a folder of them, as opposed to a log or a dump.
+bool is_model_file(const std::string& path);
+
+}  // namespace hbmfit

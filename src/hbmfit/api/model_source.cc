@@ -1,0 +1,333 @@
+#include "hbmfit/api/model_source.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+
+#include <fmt/core.h>
+
+#include "hbmfit/api/model.h"
+#include "hbmfit/base/error.h"
+#include "hbmfit/base/input.h"
+#include "hbmfit/base/text.h"
+#include "hbmfit/read/config/catalogue.h"
+#include "hbmfit/read/safetensors/safetensors.h"
+
+namespace hbmfit {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::int64_t largest_config = 64 << 20;  // an index of shards can be large
+constexpr int most_base_configs = 16;
+
+bool is_file(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_regular_file(path, ignored);
+}
+
+bool is_folder(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_directory(path, ignored);
+}
+
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  std::error_code ignored;
+  std::vector<fs::path> entries(fs::directory_iterator(folder, ignored), {});
+  std::ranges::sort(entries);
+  return entries;
+}
+
+// Gives read(). An Error from it comes back with the file's name.
+template <typename Read>
+auto naming(const fs::path& path, Read read) {
+  try {
+    return read();
+  } catch (const Error& error) {
+    throw Error(fmt::format("{}: {}", printable(path.string()), error.what()));
+  }
+}
+
+std::string text_in(std::unique_ptr<Stream> stream) {
+  return read_all(*decode_text(std::move(stream)), largest_config);
+}
+
+Keys keys_in(const std::string& text) {
+  return trim(text).starts_with('{') ? read_json_keys(text) : read_yaml_keys(text);
+}
+
+// A repository's folder in Hugging Face's cache holds a snapshot for each revision.
+fs::path snapshot_in(const fs::path& folder) {
+  const std::vector<fs::path> snapshots = entries_of(folder / "snapshots");
+  if (snapshots.empty()) return folder;
+  if (const fs::path main = folder / "refs" / "main"; is_file(main)) {
+    const std::string revision = naming(main, [&] { return text_in(open_file(main.string())); });
+    if (fs::path named = folder / "snapshots" / trim(revision); is_folder(named)) return named;
+  }
+  return snapshots.back();
+}
+
+std::optional<fs::path> cached_repository(const std::string& name) {
+  constexpr auto homes =
+      std::to_array<std::pair<const char*, const char*>>({{"HF_HUB_CACHE", ""},
+                                                          {"HF_HOME", "hub"},
+                                                          {"XDG_CACHE_HOME", "huggingface/hub"},
+                                                          {"HOME", ".cache/huggingface/hub"}});
+  std::string folder = "models";
+  for (const std::string_view part : split(name, '/')) folder.append("--").append(part);
+  for (const auto& [variable, below] : homes) {
+    const char* const home = std::getenv(variable);
+    if (home == nullptr || *home == '\0') continue;
+    const fs::path path = fs::path(home) / below / folder;
+    return is_folder(path) ? std::optional(path) : std::nullopt;
+  }
+  return std::nullopt;
+}
+
+struct Overrides {
+  Keys maxtext;   // key=value
+  Keys levanter;  // --group.key value
+  Keys config;    // key=value, for a key of a config.json
+  std::vector<fs::path> shards;
+};
+
+Overrides overrides_in(const std::vector<std::string>& job) {
+  Overrides overrides;
+  for (std::size_t i = 1; i < job.size(); ++i) {
+    const std::string& word = job[i];
+    const std::size_t equals = word.find('=');
+    const bool has_value = equals != std::string::npos;
+    if (word.starts_with("--")) {
+      if (!has_value && i + 1 == job.size())
+        throw Error(fmt::format("{} needs a value", printable(word)));
+      overrides.levanter[word.substr(2, equals - 2)] =
+          has_value ? word.substr(equals + 1) : job[++i];
+    } else if (is_file(word)) {
+      overrides.shards.emplace_back(word);
+    } else if (has_value) {
+      const std::string key = word.substr(0, equals);
+      (is_hugging_face_key(key) ? overrides.config : overrides.maxtext)[key] =
+          word.substr(equals + 1);
+    } else {
+      throw Error(
+          fmt::format("'{}' is no file, and no override such as key=value", printable(word)));
+    }
+  }
+  return overrides;
+}
+
+Keys overlaid(Keys keys, const Keys& stronger) {
+  for (const auto& [key, value] : stronger) keys[key] = value;
+  return keys;
+}
+
+Inventory inventory_of(const std::vector<fs::path>& shards) {
+  Inventory inventory;
+  for (const fs::path& shard : shards)
+    naming(shard, [&] { add_shard(inventory, read_safetensors(*open_file(shard.string()))); });
+  return inventory;
+}
+
+// Those that an index names, or else all that are there.
+std::vector<fs::path> shards_in(const fs::path& folder) {
+  std::vector<fs::path> shards;
+  for (const fs::path& entry : entries_of(folder)) {
+    if (entry.extension() == ".safetensors") shards.push_back(entry);
+    if (!entry.string().ends_with(".safetensors.index.json")) continue;
+    shards.clear();
+    for (const std::string& name :
+         shards_named_in(naming(entry, [&] { return text_in(open_file(entry.string())); })))
+      shards.push_back(folder / name);
+    break;
+  }
+  return shards;
+}
+
+ModelConfig weights_alone(std::string name, const std::vector<fs::path>& shards) {
+  ModelConfig config{{.name = std::move(name), .family = Family::unknown}};
+  config.model.inventory = inventory_of(shards);
+  const std::vector<StoredWeight>& weights = config.model.inventory.weights;
+  if (weights.empty())
+    throw Error(fmt::format("{}: has no weights", printable(shards[0].string())));
+  const ElementType largest =
+      std::ranges::max_element(weights, {}, &StoredWeight::bytes)->shape.type;
+  if (is_floating(largest) && largest.bits > 8) config.model.stored_dtype = largest;
+  return config;
+}
+
+// An unknown architecture is better told by its weights than by a guess.
+ModelConfig from_config(const fs::path& path, const Keys& keys, const Overrides& overrides,
+                        std::vector<fs::path> shards) {
+  ModelConfig config =
+      naming(path, [&] { return read_hugging_face(overlaid(keys, overrides.config)); });
+  if (config.model.family != Family::unknown && !config.is_guessed) return config;
+  if (shards.empty() && path.filename() == "config.json")
+    shards = shards_in(fs::absolute(path).parent_path());
+  if (!shards.empty()) return weights_alone(config.model.name, shards);
+  if (config.is_guessed) return config;
+  throw Error(
+      fmt::format("{}: {}, and its keys are not a transformer's. Give its safetensors files for "
+                  "the size of its "
+                  "state, or its lowered program for all of its memory",
+                  printable(path.string()),
+                  keys.contains("model_type") || keys.contains("_class_name")
+                      ? "the architecture '" + config.model.name + "' is unknown"
+                      : "model_type is missing"));
+}
+
+ModelConfig from_checkpoint(const fs::path& folder, const std::vector<fs::path>& shards,
+                            const Overrides& overrides) {
+  if (const fs::path path = folder / "config.json"; is_file(path))
+    return from_config(path,
+                       naming(path, [&] { return keys_in(text_in(open_file(path.string()))); }),
+                       overrides, shards);
+  if (shards.empty())
+    throw Error(
+        fmt::format("{}: has no config.json and no safetensors files", printable(folder.string())));
+  return weights_alone("the checkpoint", shards);
+}
+
+ModelConfig built_in(const KnownModel& known, const Keys& overrides = {}) {
+  ModelConfig config = read_hugging_face(overlaid(known.config, overrides));
+  config.model.name = known.name;
+  return config;
+}
+
+// With those of the files that it extends. A base.yml that is not there is MaxText's own.
+Keys with_bases(Keys keys, fs::path path) {
+  std::optional<std::string> base = text_at(keys, {"base_config"});
+  for (int depth = 0; base; ++depth) {
+    path = path.parent_path() / *base;
+    if (!is_file(path) && path.filename() == "base.yml") break;
+    if (depth == most_base_configs)
+      throw Error("base_config: the files extend each other in a circle");
+    Keys more = naming(path, [&] { return keys_in(text_in(open_file(path.string()))); });
+    base = text_at(more, {"base_config"});
+    keys.merge(more);
+  }
+  return keys;
+}
+
+// As in MaxText, a named model's file wins over the configuration, and overrides over both.
+ModelConfig from_maxtext(const fs::path& path, Keys& keys, const Overrides& overrides) {
+  const Keys given = overlaid(overrides.config, overrides.maxtext);
+  keys = with_bases(std::move(keys), path);
+  const std::string name = text_at(overlaid(keys, given), {"model_name"}).value_or("default");
+  const fs::path own = path.parent_path() / "models" / (name + ".yml");
+  if (name != "default" && !is_file(own)) {
+    ModelConfig config = built_in(known_model(name));
+    read_maxtext_model(given, config.model);
+    return config;
+  }
+  ModelConfig config{maxtext_base_model()};
+  if (name != "default") {
+    keys = overlaid(keys, naming(own, [&] { return keys_in(text_in(open_file(own.string()))); }));
+    config.model.name = printable(name);
+  }
+  read_maxtext_model(overlaid(keys, given), config.model);
+  return config;
+}
+
+// The keys of a file of settings go to `maxtext` or `levanter`.
+ModelConfig from_file(const fs::path& path, const Overrides& overrides, Keys& maxtext,
+                      Keys& levanter) {
+  Peeked file = naming(path, [&] { return peek(open_file(path.string())); });
+  const fs::path folder = fs::absolute(path).parent_path();
+  if (looks_like_safetensors(file.head)) {
+    std::vector<fs::path> shards = overrides.shards;
+    shards.insert(shards.begin(), path);
+    // One shard stands for its checkpoint.
+    if (shards.size() == 1 && contains(path.filename().string(), "-of-"))
+      shards = shards_in(folder);
+    return from_checkpoint(folder, shards, overrides);
+  }
+  const std::string text = naming(path, [&] { return text_in(std::move(file.stream)); });
+  Keys keys = naming(path, [&] { return keys_in(text); });
+  if (!keys_under(keys, "weight_map.").empty()) {
+    std::vector<fs::path> shards;
+    for (const std::string& name : shards_named_in(text)) shards.push_back(folder / name);
+    return from_checkpoint(folder, shards, overrides);
+  }
+  if (trim(text).starts_with('{') || keys.contains("model_type"))
+    return from_config(path, keys, overrides, overrides.shards);
+  return naming(path, [&] {
+    if (looks_like_maxtext(keys)) return from_maxtext(path, maxtext = std::move(keys), overrides);
+    if (!looks_like_levanter(keys))
+      throw Error("is no program, and no configuration of Hugging Face, MaxText or Levanter");
+    levanter = std::move(keys);
+    return read_levanter_model(overlaid(levanter, overrides.levanter));
+  });
+}
+
+}  // namespace
+
+ModelSource read_model(const std::vector<std::string>& job) {
+  if (job.empty()) throw Error("name a model");
+  Overrides overrides = overrides_in(job);
+  Keys maxtext;
+  Keys levanter;
+  ModelSource source;
+  std::error_code ignored;
+  const auto folder =
+      is_folder(job[0]) ? std::optional<fs::path>(job[0]) : cached_repository(job[0]);
+  if (!is_folder(job[0]) && (job[0] == "-" || fs::exists(job[0], ignored))) {
+    source.config = from_file(job[0], overrides, maxtext, levanter);
+  } else if (folder) {
+    const fs::path snapshot = snapshot_in(*folder);
+    const fs::path inner =
+        is_file(snapshot / "transformer" / "config.json") ? snapshot / "transformer" : snapshot;
+    source.config = from_checkpoint(inner, shards_in(inner), overrides);
+    if (!is_folder(job[0])) source.config.model.name = printable(job[0]);
+  } else {
+    source.config = built_in(known_model(job[0]), overrides.config);
+  }
+  if (!maxtext.empty()) overrides.maxtext = overlaid(overrides.config, overrides.maxtext);
+  if (!(maxtext.empty() && overrides.maxtext.empty()) &&
+      !(levanter.empty() && overrides.levanter.empty()))
+    throw Error(
+        "overrides are key=value for MaxText, and --group.key value for Levanter; these mix the "
+        "two");
+
+  ModelConfig overridden;
+  if (!maxtext.empty() || !overrides.maxtext.empty()) {
+    check_maxtext_keys(overrides.maxtext, source.config);
+    if (maxtext.empty() && source.config.model.family == Family::decoder)
+      read_maxtext_model(overrides.maxtext, source.config.model);
+    read_maxtext_settings(overlaid(maxtext, overrides.maxtext), source.config);
+    read_maxtext_settings(overrides.maxtext, overridden);
+  } else if (!levanter.empty() || !overrides.levanter.empty()) {
+    check_levanter_keys(overrides.levanter, source.config);
+    read_levanter_settings(overlaid(levanter, overrides.levanter), source.config);
+    read_levanter_settings(overrides.levanter, overridden);
+  }
+  source.overridden = std::move(overridden.choices);
+  return source;
+}
+
+bool is_model_file(const std::string& path) {
+  if (is_folder(path)) {
+    const fs::path folder = snapshot_in(path);
+    return is_file(folder / "config.json") || is_file(folder / "transformer" / "config.json") ||
+           !shards_in(folder).empty();
+  }
+  if (!is_file(path)) return false;
+  try {
+    Peeked file = peek(open_file(path));
+    if (looks_like_safetensors(file.head)) return true;
+    // Spares a large log the parsers.
+    if (!contains_any(file.head, {"model_type\"", "_class_name\"", "weight_map\"",
+                                  "model_name:", "base_config:", "base_emb_dim:",
+                                  "per_device_batch_size:", "trainer:", "model:"}) ||
+        contains_any(file.head, {"RESOURCE_EXHAUSTED", "out of memory", "Traceback"})) {
+      return false;
+    }
+    const Keys keys = keys_in(text_in(std::move(file.stream)));
+    return keys.contains("model_type") || keys.contains("_class_name") ||
+           !keys_under(keys, "weight_map.").empty() || looks_like_maxtext(keys) ||
+           looks_like_levanter(keys);
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace hbmfit

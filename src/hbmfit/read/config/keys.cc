@@ -1,0 +1,57 @@
+#include "hbmfit/read/config/keys.h"
+
+#include <fmt/core.h>
+
+#include "hbmfit/base/error.h"
+#include "hbmfit/base/text.h"
+#include "hbmfit/settings/choice.h"
+
+namespace hbmfit {
+namespace {
+
+template <typename Read>
+auto read_at(const Keys& keys, Names names, Read read) -> std::optional<decltype(read(""))> {
+  for (const std::string_view name : names) {
+    const auto found = keys.find(name);
+    if (found == keys.end() || found->second.empty() || found->second == "None") continue;
+    try {
+      return read(found->second);
+    } catch (const Error& error) {
+      throw Error(fmt::format("{}: {}", name, error.what()));
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Keys keys_under(const Keys& keys, std::string_view prefix) {
+  Keys inner;
+  for (auto key = keys.lower_bound(prefix); key != keys.end() && key->first.starts_with(prefix);
+       ++key)
+    inner[key->first.substr(prefix.size())] = key->second;
+  return inner;
+}
+
+std::optional<std::string> text_at(const Keys& keys, Names names) {
+  return read_at(keys, names, [](std::string_view text) { return std::string(text); });
+}
+
+bool flag_at(const Keys& keys, Names names, bool otherwise) {
+  return read_at(keys, names, parse_flag).value_or(otherwise);
+}
+
+std::int64_t size_at(const Keys& keys, Names names, std::int64_t most, std::int64_t otherwise) {
+  const auto read = [&](std::string_view text) {
+    return text == "-1" ? otherwise : text == "0" ? 0 : parse_count(text, most);
+  };
+  return read_at(keys, names, read).value_or(otherwise);
+}
+
+std::int64_t required_size(const Keys& keys, Names names, std::int64_t most) {
+  const auto read = [&](std::string_view text) { return parse_count(text, most); };
+  if (const auto size = read_at(keys, names, read)) return *size;
+  throw Error(fmt::format("{} is missing", *names.begin()));
+}
+
+}  // namespace hbmfit

@@ -1,0 +1,278 @@
+#include <algorithm>
+#include <bit>
+
+#include <fmt/core.h>
+
+#include "hbmfit/base/error.h"
+#include "hbmfit/base/text.h"
+#include "hbmfit/read/config/config.h"
+#include "hbmfit/settings/choice.h"
+#include "hbmfit/settings/habits.h"
+
+// The keys of MaxText's configs/base.yml, August 2026.
+namespace hbmfit {
+namespace {
+
+struct SizeKey {
+  std::string_view key;
+  std::int64_t Architecture::* size;
+  std::int64_t most;
+};
+
+constexpr auto size_keys = std::to_array<SizeKey>({
+    {"base_emb_dim", &Architecture::hidden, most_width},
+    {"base_num_query_heads", &Architecture::heads, most_heads},
+    {"base_num_kv_heads", &Architecture::kv_heads, most_heads},
+    {"base_mlp_dim", &Architecture::mlp, most_width},
+    {"base_num_decoder_layers", &Architecture::layers, most_layers},
+    {"head_dim", &Architecture::head_size, most_width},
+    {"vocab_size", &Architecture::vocab, most_vocab},
+});
+
+// These may be 0, or -1, for none.
+constexpr auto optional_size_keys = std::to_array<SizeKey>({
+    {"num_experts", &Architecture::experts, most_experts},
+    {"num_experts_per_tok", &Architecture::active_experts, most_experts},
+    {"base_moe_mlp_dim", &Architecture::expert_mlp, most_width},
+    {"first_num_dense_layers", &Architecture::dense_layers, most_layers},
+    {"sliding_window_size", &Architecture::window, most_vocab},
+    {"trainable_position_size", &Architecture::positions, most_vocab},
+    {"q_lora_rank", &Architecture::query_rank, most_width},
+    {"mtp_num_layers", &Architecture::prediction_layers, 16},
+});
+
+constexpr auto flag_keys = std::to_array<std::pair<std::string_view, bool Architecture::*>>({
+    {"logits_via_embedding", &Architecture::is_tied},
+    {"use_qk_norm", &Architecture::has_qk_norm},
+    {"attention_bias", &Architecture::has_qkv_bias},
+    {"use_post_attn_norm", &Architecture::has_post_norms},
+});
+
+// Those whose text is one of our settings as it stands.
+constexpr auto plain_keys = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"max_target_length", "seq"},
+    {"gradient_accumulation_steps", "grad-accum"},
+    {"weight_dtype", "param-dtype"},
+    {"dtype", "compute-dtype"},
+    {"grad_dtype", "grad-dtype"},
+    {"mu_dtype", "mu-dtype"},
+    {"opt_type", "optimizer"},
+    {"remat_policy", "remat"},
+    {"scan_layers", "scan"},
+});
+
+constexpr auto axes = std::to_array<std::string_view>(
+    {"data", "pipeline", "fsdp", "fsdp_transpose", "sequence", "context", "tensor",
+     "tensor_sequence", "expert", "autoregressive"});
+
+const std::initializer_list<UnmodelledKey> unmodelled_keys = {
+    {"capacity_factor", "-1"},
+    {"sparse_matmul", "true"},
+    {"parameter_memory_host_offload", "false"},
+    {"shard_optimizer_over_data", "false"},
+    {"logits_dot_in_fp32", "false"},
+    {"activations_in_float32", "false"},
+    {"use_multimodal", "false"},
+    {"use_dpo", "false"},
+    {"enable_diloco", "false"},
+    {"use_ring_of_experts", "false"},
+    {"ragged_buffer_factor", "-1"},
+    {"use_indexer", "false"},
+    {"interleave_moe_layer_step", "1"},
+    {"quantization", ""},
+};
+
+// Each doubling of the scale goes to the width of the MLP and the heads, then to the hidden size,
+// and then to the layers.
+void scale_up(std::int64_t scale, Architecture& model) {
+  if (!std::has_single_bit(static_cast<std::uint64_t>(scale)))
+    throw Error("global_parameter_scale must be a power of two");
+  const int doublings = std::countr_zero(static_cast<std::uint64_t>(scale));
+  for (std::int64_t* const size : {&model.heads, &model.kv_heads, &model.mlp, &model.expert_mlp})
+    *size <<= (doublings + 2) / 3;
+  model.hidden <<= (doublings + 1) / 3;
+  model.layers <<= doublings / 3;
+}
+
+void read_mesh(const Keys& keys, std::string_view network, std::string_view rest,
+               Choices& choices) {
+  std::vector<std::string> parts;
+  bool is_given = false;
+  for (const std::string_view axis : axes) {
+    const auto size = text_at(keys, {fmt::format("{}_{}_parallelism", network, axis)});
+    is_given = is_given || size;
+    const std::string text = size.value_or(axis == rest ? "-1" : "1");
+    if (text != "1") parts.push_back(fmt::format("{}={}", axis, text));
+  }
+  if (is_given)
+    choices[fmt::format("{}-mesh", network)] = parts.empty() ? "data=1" : join(parts, ",");
+}
+
+void read_remat(const Keys& keys, Choices& choices) {
+  std::vector<std::string> saved;
+  std::vector<std::string> offloaded;
+  for (const std::string& name : activation_names()) {
+    const std::string place = text_at(keys, {name}).value_or("remat");
+    if (place == "device" && name != "decoder_layer_input") saved.push_back(name);
+    if (place == "offload") offloaded.push_back(name);
+    if (place != "remat" && place != "device" && place != "offload")
+      refuse_unknown("value of " + name, place, {"remat", "device", "offload"});
+  }
+  if (text_at(keys, {"remat_policy"}) != "custom") {
+    offloaded.clear();
+  } else if (!saved.empty()) {
+    choices["remat"] = join(saved, ",");
+  }
+  if (flag_at(keys, {"optimizer_memory_host_offload"})) offloaded.emplace_back("optimizer");
+  if (!offloaded.empty()) choices["offload"] = join(offloaded, ",");
+}
+
+}  // namespace
+
+bool looks_like_maxtext(const Keys& keys) {
+  return std::ranges::any_of(keys, [](const auto& entry) {
+    return entry.first.starts_with("ici_") || entry.first.starts_with("base_") ||
+           entry.first == "model_name" || entry.first == "per_device_batch_size" ||
+           entry.first == "remat_policy";
+  });
+}
+
+Architecture maxtext_base_model() {
+  return {.name = "the model",
+          .layers = 16,
+          .hidden = 2048,
+          .heads = 16,
+          .kv_heads = 16,
+          .head_size = 128,
+          .mlp = 7168,
+          .vocab = 32000};
+}
+
+void read_maxtext_model(const Keys& keys, Architecture& model) {
+  const std::int64_t shared = model.expert_mlp > 0 ? model.shared_mlp / model.expert_mlp : 0;
+  for (const auto& [key, size, most] : size_keys) {
+    if (keys.contains(key)) model.*size = required_size(keys, {key}, most);
+  }
+  for (const auto& [key, size, most] : optional_size_keys)
+    model.*size = size_at(keys, {key}, most, model.*size);
+  for (const auto& [key, flag] : flag_keys) model.*flag = flag_at(keys, {key}, model.*flag);
+  if (const auto activations = text_at(keys, {"mlp_activations"}))
+    model.is_gated = contains(*activations, ",");
+  if (model.experts == 1) model.experts = 0;
+  if (model.expert_mlp == 0) model.expert_mlp = model.mlp;
+  model.shared_mlp = model.expert_mlp * size_at(keys, {"shared_experts"}, most_experts, shared);
+  if (text_at(keys, {"attention_type"}) == "mla") {
+    model.kv_rank = size_at(keys, {"kv_lora_rank"}, most_width, 512);
+    model.rotary_size = size_at(keys, {"qk_rope_head_dim"}, most_width, 64);
+    model.value_size = size_at(keys, {"v_head_dim"}, most_width, 128);
+    model.head_size = model.rotary_size + size_at(keys, {"qk_nope_head_dim"}, most_width, 128);
+  }
+  const std::string block = text_at(keys, {"decoder_block"}).value_or("");
+  if (block == "gemma2") {  // whose layers are pairs, one of them with a window
+    model.global_layers = model.layers;
+    model.layers *= 2;
+    model.caps_logits = true;
+  } else if (block == "gemma3" || block == "gpt_oss" || block == "olmo3") {
+    model.global_layers = model.layers / (block == "gemma3" ? 6 : block == "olmo3" ? 4 : 2);
+    model.has_qk_norm = model.has_qk_norm || block == "gemma3";
+  } else if (block == "gpt3") {
+    model.centres_norms = model.has_qkv_bias = model.has_out_bias = model.has_mlp_bias = true;
+  }
+  scale_up(size_at(keys, {"global_parameter_scale"}, 4096, 1), model);
+  check_architecture(model);
+}
+
+void read_maxtext_settings(const Keys& keys, ModelConfig& config) {
+  Choices& choices = config.choices;
+  choices["framework"] = "maxtext";
+  for (const auto& [key, setting] : plain_keys) {
+    if (const auto text = text_at(keys, {key})) choices[std::string(setting)] = *text;
+  }
+  // Its batch is that of one microbatch.
+  if (keys.contains("per_device_batch_size") || keys.contains("gradient_accumulation_steps")) {
+    const auto steps =
+        static_cast<double>(size_at(keys, {"gradient_accumulation_steps"}, most_vocab, 1));
+    try {
+      choices["per-device-batch"] = fmt::format(
+          "{}", steps * parse_positive(text_at(keys, {"per_device_batch_size"}).value_or("12")));
+    } catch (const Error& error) {
+      throw Error(fmt::format("per_device_batch_size: {}", error.what()));
+    }
+  }
+  read_mesh(keys, "ici", "fsdp", choices);
+  read_mesh(keys, "dcn", "data", choices);
+  read_remat(keys, choices);
+  if (const auto kind = text_at(keys, {"attention"}); kind && *kind != "autoselected") {
+    if (*kind != "dot_product" && !contains_any(*kind, {"flash", "paged", "vllm"}))
+      refuse_unknown("attention", *kind,
+                     {"autoselected", "dot_product", "flash", "cudnn_flash_te"});
+    choices["attention"] = *kind == "dot_product" ? "dense" : "flash";
+  }
+  if (const std::int64_t tiles = size_at(keys, {"num_vocab_tiling"}, most_vocab); tiles > 0)
+    choices["loss-block"] = tiles == 1 ? "none" : fmt::format("tiles={}", tiles);
+  if (flag_at(keys, {"quantize_kvcache"}))
+    choices["kv-dtype"] = text_at(keys, {"kv_quant_dtype"}).value_or("s8");
+  if (flag_at(keys, {"lora.enable_lora"}))
+    choices["lora"] = text_at(keys, {"lora.lora_rank"}).value_or("0");
+  if (const auto slice = text_at(keys, {"compile_topology"})) choices["on"] = *slice;
+  if (const std::int64_t slices =
+          size_at(keys, {"compile_topology_num_slices", "num_slices"}, most_vocab);
+      slices > 1)
+    choices["slices"] = std::to_string(slices);
+  note_unmodelled(keys, unmodelled_keys, config);
+  const std::string block = text_at(keys, {"decoder_block"}).value_or("llama2");
+  if (!contains("|default|llama2|mistral|mixtral|deepseek|gemma|gemma2|gemma3|qwen2|qwen3|qwen3_"
+                "moe|gpt3|gpt_oss|olmo3|",
+                '|' + block + '|')) {
+    config.is_guessed = true;
+  }
+}
+
+void check_maxtext_keys(const Keys& overrides, ModelConfig& config) {
+  std::vector<std::string> known = activation_names();
+  known.insert(known.end(), {"model_name",
+                             "per_device_batch_size",
+                             "attention",
+                             "attention_type",
+                             "num_vocab_tiling",
+                             "optimizer_memory_host_offload",
+                             "quantize_kvcache",
+                             "kv_quant_dtype",
+                             "lora.enable_lora",
+                             "lora.lora_rank",
+                             "compile_topology",
+                             "compile_topology_num_slices",
+                             "num_slices",
+                             "mlp_activations",
+                             "shared_experts",
+                             "kv_lora_rank",
+                             "qk_rope_head_dim",
+                             "qk_nope_head_dim",
+                             "v_head_dim",
+                             "decoder_block",
+                             "global_parameter_scale",
+                             "steps",
+                             "hardware",
+                             "packing",
+                             "megablox",
+                             "use_iota_embed",
+                             "override_model_config",
+                             "allow_split_physical_axes"});
+  for (const SizeKey& each : size_keys) known.emplace_back(each.key);
+  for (const SizeKey& each : optional_size_keys) known.emplace_back(each.key);
+  for (const auto& each : flag_keys) known.emplace_back(each.first);
+  for (const auto& each : plain_keys) known.emplace_back(each.first);
+  for (const UnmodelledKey& each : unmodelled_keys) known.emplace_back(each.key);
+  for (const std::string_view axis : axes) {
+    for (const char* const network : {"ici", "dcn"})
+      known.push_back(fmt::format("{}_{}_parallelism", network, axis));
+  }
+  check_keys(overrides, known,
+             {"run_name",      "_path",  "_dir",    "checkpoint",    "dataset", "tokenizer",
+              "learning_rate", "warmup", "adam_",   "profil",        "metrics", "log_",
+              "eval_",         "seed",   "goodput", "tensorboard",   "hf_",     "grain_",
+              "sa_",           "tile_",  "dump_",   "reuse_example", "wandb",   "rope_"},
+             config);
+}
+
+}  // namespace hbmfit

@@ -1,0 +1,52 @@
+#include <fmt/core.h>
+#include <yaml-cpp/yaml.h>
+
+#include "hbmfit/base/error.h"
+#include "hbmfit/base/text.h"
+#include "hbmfit/read/config/keys.h"
+
+namespace hbmfit {
+namespace {
+
+// An alias can make a short file stand for a huge tree, or an endless one.
+constexpr int deepest = 32;
+constexpr std::int64_t most_nodes = 100'000;
+
+void flatten(const YAML::Node& map, const std::string& prefix, int depth, std::int64_t& seen,
+             Keys& keys) {
+  for (const auto& entry : map) {
+    const YAML::Node& value = entry.second;
+    seen += 1 + static_cast<std::int64_t>(value.size());
+    if (depth > deepest || seen > most_nodes)
+      throw Error(
+          fmt::format("has more than {} values, or nests deeper than {}", most_nodes, deepest));
+    const std::string& name = entry.first.Scalar();
+    if (value.IsMap()) {
+      flatten(value, name == "<<" ? prefix : prefix + name + '.', depth + 1, seen, keys);
+      continue;
+    }
+    std::vector<std::string> items;
+    if (value.IsScalar()) items.push_back(value.Scalar());
+    for (std::size_t i = 0; value.IsSequence() && i < value.size(); ++i)
+      items.push_back(value[i].Scalar());
+    keys[prefix + name] = join(items, ",");
+  }
+}
+
+}  // namespace
+
+Keys read_yaml_keys(const std::string& text) {
+  try {
+    const YAML::Node root = YAML::Load(text);
+    if (!root.IsMap()) throw Error("is not a mapping of settings");
+    Keys keys;
+    std::int64_t seen = 0;
+    flatten(root, "", 0, seen, keys);
+    return keys;
+  } catch (const YAML::Exception& error) {
+    throw Error(fmt::format("is not valid YAML: line {}, column {}: {}", error.mark.line + 1,
+                            error.mark.column + 1, printable(error.msg)));
+  }
+}
+
+}  // namespace hbmfit
