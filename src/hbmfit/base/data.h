@@ -6,6 +6,7 @@
 namespace hbmfit::data {
 
 std::string_view hardware();
+std::string_view models();
 std::string_view vocabularies();
 
 }  // namespace hbmfit::data
