@@ -7,21 +7,12 @@
 
 #include "hbmfit/base/text.h"
 #include "hbmfit/program/names.h"
+#include "hbmfit/program/source_line.h"
 
 namespace hbmfit {
 namespace {
 
 using Dims = std::vector<std::int64_t>;
-
-// The innermost line that is the user's own; if all are in libraries, the innermost of those.
-std::string source_of(const Program& program, Id innermost) {
-  if (innermost == no_id) return {};
-  Id frame = innermost;
-  while (frame != no_id && is_library_path(program.frames[frame].file))
-    frame = program.frames[frame].caller;
-  const SourceFrame& chosen = program.frames[frame == no_id ? innermost : frame];
-  return chosen.file.empty() ? "" : fmt::format("{}:{}", file_name(chosen.file), chosen.line);
-}
 
 // "state['layers'][3]['wq']" is "state.layers.*.wq", so that the layers fold into one row.
 std::string path_of(std::string_view op_name) {
@@ -154,7 +145,7 @@ Buffer describe_buffer(const Program& program, const Lineage& lineage,
   Buffer buffer = sized(program, value);
   buffer.role = role_of(program, lineage, value);
   buffer.phase = phase_at(program, lineage, value.place);
-  buffer.source = source_of(program, outer.frame != no_id ? outer.frame : inner.frame);
+  buffer.source = source_line(program, outer.frame != no_id ? outer.frame : inner.frame);
   buffer.operation = inner.opcode == "custom-call"
                          ? attribute_of(inner, "custom_call_target").value_or(inner.opcode)
                          : inner.opcode;

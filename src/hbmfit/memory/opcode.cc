@@ -2,6 +2,8 @@
 
 #include <unordered_map>
 
+#include "hbmfit/program/elementwise.h"
+
 namespace hbmfit::memory {
 namespace {
 
@@ -34,65 +36,8 @@ std::unordered_map<std::string_view, Opcode> opcode_table() {
       {"send", Opcode::send},
       {"send-done", Opcode::other},
       {"recv-done", Opcode::receive_done}};
-  for (const std::string_view name : {"abs",
-                                      "acos",
-                                      "acosh",
-                                      "add",
-                                      "and",
-                                      "asin",
-                                      "asinh",
-                                      "atan2",
-                                      "atanh",
-                                      "bitcast-convert",
-                                      "cbrt",
-                                      "ceil",
-                                      "clamp",
-                                      "compare",
-                                      "complex",
-                                      "convert",
-                                      "cosh",
-                                      "cosine",
-                                      "count-leading-zeros",
-                                      "divide",
-                                      "erf",
-                                      "exponential",
-                                      "exponential-minus-one",
-                                      "floor",
-                                      "imag",
-                                      "is-finite",
-                                      "log",
-                                      "log-plus-one",
-                                      "logistic",
-                                      "map",
-                                      "maximum",
-                                      "minimum",
-                                      "multiply",
-                                      "negate",
-                                      "not",
-                                      "or",
-                                      "popcnt",
-                                      "power",
-                                      "real",
-                                      "reduce-precision",
-                                      "remainder",
-                                      "round-nearest-afz",
-                                      "round-nearest-even",
-                                      "rsqrt",
-                                      "select",
-                                      "shift-left",
-                                      "shift-right-arithmetic",
-                                      "shift-right-logical",
-                                      "sign",
-                                      "sine",
-                                      "sinh",
-                                      "sqrt",
-                                      "stochastic-convert",
-                                      "subtract",
-                                      "tan",
-                                      "tanh",
-                                      "xor"}) {
+  for (const std::string_view name : elementwise_opcodes())
     table.emplace(name, Opcode::elementwise);
-  }
   return table;
 }
 

@@ -49,6 +49,9 @@ struct Buffer {
   std::optional<Role> likely_role{};
 
   std::string sharding{};  // in words, where the input states it: "split 4 x 2", "replicated"
+  // Of a predicted temporary that several devices hold alike: how many, and a spec that splits it.
+  std::int64_t copies = 1;
+  std::string finer_spec{};
 };
 
 Bytes total_of(const Buffer& buffer);

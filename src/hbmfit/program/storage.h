@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <forward_list>
 #include <memory_resource>
 #include <span>
 #include <string_view>
@@ -26,11 +27,15 @@ class Storage {
   const Shape* shape(std::string_view text);
   const Shape* shape(const Shape& shape);
 
+  // Without looking for its like.
+  const Shape* keep(Shape shape) { return &kept_.emplace_front(std::move(shape)); }
+
  private:
   std::pmr::monotonic_buffer_resource arena_;
   std::unordered_set<std::string_view> texts_;
   std::array<std::string_view, 256> recent_{};  // spares most texts their hash
   std::unordered_map<std::string_view, Shape> shapes_;
+  std::forward_list<Shape> kept_;
   const std::pair<const std::string_view, Shape>* last_shape_ =
       nullptr;  // the next is often the same
 };

@@ -1,0 +1,64 @@
+#include "hbmfit/transform/compiler/compile.h"
+
+#include "hbmfit/transform/compiler/partition.h"
+#include "hbmfit/transform/compiler/passes.h"
+#include "hbmfit/transform/compiler/simplify.h"
+
+namespace hbmfit::compiler {
+namespace {
+
+// A kernel's results, scratch included, are in its shape, so it is in doubt only beside arrays that
+// are sharded. An operation that we have never heard of may also be expanded into anything.
+void note_unknown(const Rules& rules, Compilation& out) {
+  constexpr double negligible = 1 << 20;
+  const Graph& graph = out.whole;
+  for (Id id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (node.op != Op::kernel || rules.of_node[id] != no_id) continue;
+    std::vector<Id> arrays(node.operands.begin(), node.operands.end());
+    for (Id i = 0; i < result_count(node); ++i) arrays.push_back(result_of(graph, id, i));
+    double bytes = 0;
+    bool is_doubtful = node.opcode != "custom-call";
+    for (const Id array : arrays) {
+      bytes += bytes_of(graph[array]);
+      is_doubtful = is_doubtful || union_of(splits_of(graph, out.shardings, array)) != 0;
+    }
+    if (!is_doubtful || bytes < negligible) continue;
+    const std::string name(
+        attribute_of({.attributes = node.text}, "custom_call_target").value_or(node.opcode));
+    if (std::ranges::count(out.unknown, name) == 0) out.unknown.push_back(name);
+    out.unknown_bytes = std::max(out.unknown_bytes, bytes);
+  }
+}
+
+bool uses_host(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const Node& node) {
+    return node.on_host || node.op == Op::to_host || node.op == Op::to_device;
+  });
+}
+
+}  // namespace
+
+Compilation compile(const Graph& graph, const Machine& machine) {
+  // The first pass shows which parts of a loop's state never change.
+  Graph whole = simplified(simplified(graph), machine.backend == Backend::tpu);
+  const Rules rules = rules_of(whole);
+  Shardings shardings = propagate(whole, rules);
+  Graph local = expanded(partitioned(whole, rules, shardings), machine);
+  if (machine.backend != Backend::tpu) local = laid_out(local);
+  if (uses_host(local)) local = offloaded(local);
+  local = machine.backend == Backend::gpu ? with_library_calls(local) : Rewriter(local).run();
+
+  fuse(local, machine);
+  pair_donations(local);
+  insert_copies(local, Order::open);
+  schedule(local, machine);
+  const double recomputed = rematerialise(local, machine);
+  insert_copies(local, Order::final);
+
+  Compilation out{std::move(whole), std::move(shardings), std::move(local), recomputed};
+  note_unknown(rules, out);
+  return out;
+}
+
+}  // namespace hbmfit::compiler

@@ -1,0 +1,193 @@
+#include <array>
+
+#include "hbmfit/transform/compiler/passes.h"
+#include "hbmfit/transform/compiler/simplify.h"
+
+namespace hbmfit::compiler {
+namespace {
+
+constexpr ElementType index_type{"s32", 32};
+
+double real(std::int64_t count) { return static_cast<double>(count); }
+
+// One operand of a product.
+struct Side {
+  Id value = no_id;
+  Sizes batch;
+  Sizes free;
+  Sizes contracting;
+};
+
+class Expander : public Simplifier {
+ public:
+  Expander(const Graph& graph, const Machine& machine)
+      : Simplifier(graph, machine.backend == Backend::tpu), backend_(machine.backend) {}
+
+ private:
+  void rewrite(Id old) override {
+    const Node& node = in[old];
+    if (node.op == Op::dot) {
+      now[old] = product(old);
+    } else if (node.op == Op::convolution) {
+      const Dims filter = in[node.operands[1]].dims;
+      now[old] = with_flops(node, operands_of(old),
+                            2 * real(elements(node.dims)) * real(elements(filter)) /
+                                real(std::max<std::int64_t>(filter[node.detail->filter[0]], 1)));
+    } else if (node.op == Op::transpose && backend_ == Backend::tpu) {
+      // A TPU's kernels read their operands in any order, so it is only a matter of layouts.
+      now[old] = out.add(Op::reshape, node.type, node.dims, {now[node.operands[0]]});
+    } else if (node.op == Op::sort && node.detail->is_stable) {
+      stable_sort(old);
+    } else if (node.op == Op::top_k && node.results == 2 && needs_sort(old)) {
+      top_k(old);
+    } else {
+      Simplifier::rewrite(old);
+    }
+  }
+
+  Id with_flops(Node node, Ids operands, double flops) {
+    Detail detail = node.detail != nullptr ? *node.detail : Detail{};
+    detail.flops = flops;
+    node.detail = out.arena().one(detail);
+    node.operands = out.arena().ids(operands);
+    return out.add(node);
+  }
+
+  // Without its dimensions of size 1.
+  Side side_of(Id old, Dims batch, Dims contracting) {
+    const Dims dims = in[old].dims;
+    const Sizes kept = longer_than_one(dims);
+    const auto renumbered = [&](Dims places) {
+      Sizes left;
+      for (const std::int64_t place : places) {
+        if (dims[place] != 1) left.push_back(std::ranges::find(kept, place) - kept.begin());
+      }
+      return left;
+    };
+    return {out.reshape(now[old], picked(dims, kept)), renumbered(batch),
+            renumbered(indices(dims.size(), joined(batch, contracting))), renumbered(contracting)};
+  }
+
+  std::int64_t length(const Side& side, Dims places) {
+    return elements(picked(out[side.value].dims, places));
+  }
+
+  // The library takes a matrix or its transpose alike, but nothing else that is not contiguous.
+  // For 16-bit types, it is given multiples of 8.
+  Id matrix(const Side& side, Dims rows, Dims columns, bool pads) {
+    const Sizes batch = picked(out[side.value].dims, side.batch);
+    Id value = out.reshape(out.transpose(side.value, joined(side.batch, rows, columns)),
+                           joined(batch, Sizes{length(side, rows), length(side, columns)}));
+    const Node node = out[value];
+    if (node.op == Op::transpose && same(node.axes.first(batch.size()), indices(batch.size())))
+      value = node.operands[0];
+    const Sizes dims = padded(out[value].dims, pads);
+    return same(dims, out[value].dims) ? value : out.add(Op::pad, node.type, dims, {value});
+  }
+
+  static Sizes padded(Dims dims, bool pads) {
+    Sizes rounded(dims.begin(), dims.end());
+    for (std::size_t d = dims.size() - 2; pads && d < dims.size(); ++d)
+      rounded[d] = dims[d] == 1 ? 1 : round_up(dims[d], 8);
+    return rounded;
+  }
+
+  // With nothing to sum over, or no matrix on either side, it is left to a fusion.
+  Id elementwise_product(const Node& node, const Side& lhs, const Side& rhs) {
+    const Dims left = out[lhs.value].dims;
+    const Sizes kept = joined(picked(left, lhs.batch), picked(left, lhs.free),
+                              picked(out[rhs.value].dims, rhs.free));
+    const Sizes dims = joined(kept, picked(left, lhs.contracting));
+    const auto spread = [&](const Side& side, std::size_t first_free) {
+      Sizes axes(out[side.value].dims.size());
+      for (std::int64_t i = 0; i < std::ssize(side.batch); ++i) axes[side.batch[i]] = i;
+      for (std::int64_t i = 0; i < std::ssize(side.free); ++i)
+        axes[side.free[i]] = static_cast<std::int64_t>(first_free) + i;
+      for (std::int64_t i = 0; i < std::ssize(side.contracting); ++i)
+        axes[side.contracting[i]] = std::ssize(kept) + i;
+      return out.broadcast(out.convert(side.value, node.type), dims, axes);
+    };
+    const Id first = spread(lhs, lhs.batch.size());
+    Id value = out.binary("multiply", first, spread(rhs, lhs.batch.size() + lhs.free.size()));
+    if (dims.size() > kept.size()) {
+      value = out.add(Op::reduce, node.type, kept, {value, out.constant(node.type, 0)},
+                      indices(dims.size(), indices(kept.size())));
+    }
+    return out.reshape(value, node.dims);
+  }
+
+  Id product(Id old) {
+    const Node& node = in[old];
+    const Detail& detail = *node.detail;
+    Side lhs = side_of(node.operands[0], detail.lhs_batch, detail.lhs_contracting);
+    Side rhs = side_of(node.operands[1], detail.rhs_batch, detail.rhs_contracting);
+    if (lhs.contracting.empty() || (lhs.free.empty() && rhs.free.empty()))
+      return elementwise_product(node, lhs, rhs);
+    const double flops = 2 * real(elements(node.dims)) * real(length(lhs, lhs.contracting));
+    if (backend_ == Backend::tpu) return with_flops(node, operands_of(old), flops);
+
+    if (out[lhs.value].type.bits != out[rhs.value].type.bits) {
+      const ElementType wider = std::max(out[lhs.value].type, out[rhs.value].type,
+                                         [](auto a, auto b) { return a.bits < b.bits; });
+      for (Side* side : {&lhs, &rhs}) side->value = out.convert(side->value, wider);
+    }
+    const bool pads = backend_ == Backend::gpu && out[lhs.value].type.bits == 16;
+    const Sizes dims = joined(picked(out[lhs.value].dims, lhs.batch),
+                              Sizes{length(lhs, lhs.free), length(rhs, rhs.free)});
+    const std::array operands = {matrix(lhs, lhs.free, lhs.contracting, pads),
+                                 matrix(rhs, rhs.contracting, rhs.free, pads)};
+    Id value = with_flops({.op = Op::dot,
+                           .type = node.type,
+                           .dims = out.arena().dims(padded(dims, pads)),
+                           .text = node.text},
+                          operands, flops);
+    if (!same(out[value].dims, dims)) value = out.add(Op::slice, node.type, dims, {value});
+    return out.reshape(value, node.dims);
+  }
+
+  Id sort(Node node, std::vector<Id> operands, bool adds_index) {
+    const Dims dims = out[operands[0]].dims;
+    if (adds_index) operands.push_back(out.add(Op::iota, index_type, dims, {}, node.axes));
+    std::vector<Node> results;
+    results.reserve(operands.size());
+    for (const Id id : operands) results.push_back({.type = out[id].type, .dims = dims});
+    node.op = Op::sort;
+    node.detail = out.arena().one(Detail{});
+    node.operands = out.arena().ids(operands);
+    return out.add(node, results);
+  }
+
+  // Ties are broken by each element's index, which is sorted along with it.
+  void stable_sort(Id old) {
+    const std::vector<Id> operands = operands_of(old);
+    const bool has_index =
+        std::ranges::any_of(operands, [&](Id id) { return out[id].op == Op::iota; });
+    const Id sorted = sort(in[old], operands, !has_index && in[old].axes.size() == 1);
+    for (Id i = 0; i < result_count(in[old]); ++i) now[result_of(in, old, i)] = sorted + 1 + i;
+  }
+
+  // A GPU has a kernel for the few largest of many.
+  bool needs_sort(Id old) const {
+    const Dims from = in[in[old].operands[0]].dims;
+    if (from.empty() || in[old].opcode == "custom-call") return false;
+    return backend_ == Backend::gpu && (in[old + 1].dims.back() > 16 || from.back() < 1024);
+  }
+
+  void top_k(Id old) {
+    Node node = in[old];
+    node.axes = out.arena().dims(Sizes{std::ssize(in[old + 1].dims) - 1});
+    const Id sorted = sort(node, {now[node.operands[0]]}, true);
+    for (const Id i : {1, 2})
+      now[old + i] = out.add(Op::slice, in[old + i].type, in[old + i].dims, {sorted + i});
+  }
+
+  Backend backend_;
+};
+
+}  // namespace
+
+Graph expanded(const Graph& graph, const Machine& machine) {
+  return Expander(graph, machine).run();
+}
+
+}  // namespace hbmfit::compiler

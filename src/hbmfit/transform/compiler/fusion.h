@@ -1,0 +1,55 @@
+#pragma once
+
+#include "hbmfit/transform/compiler/graph.h"
+#include "hbmfit/transform/compiler/machine.h"
+
+namespace hbmfit::compiler {
+
+// One way in which a kernel reads an array.
+struct Read {
+  enum class Turn : std::uint8_t {
+    none,
+    tiled,    // transposed through shared memory, at full speed
+    strided,  // transposed by the loads themselves, each of which wastes most of a cache line
+  };
+  Id value = no_id;
+  Turn turn = Turn::none;
+  float times = 1;         // that each element is read
+  std::uint64_t path = 0;  // tells apart the orders of reading; 0 is the order of writing
+};
+
+// An operation, with the producers that it has taken in.
+struct Kernel {
+  std::vector<Read> reads;  // not of scalars
+  double flops = 0;
+  double size = 1;         // in instructions, counting each as often as it is emitted
+  std::uint64_t turn = 0;  // which transpose it is built around, if any
+  bool has_product = false;
+};
+
+struct Fusions {
+  std::vector<Kernel> kernels;  // by node; only of those that can be in a fusion
+  std::vector<bool> inlined;    // by node: fusions that need it compute it themselves
+};
+
+bool can_be_fused(const Node& node, Backend backend);
+
+// XLA's priority fusion: a producer goes into all its consumers or none, whichever its model of
+// memory traffic finds faster, and the largest gains are taken first.
+Fusions choose_fusions(const Graph& graph, const Machine& machine);
+
+// The bytes that a kernel reads and writes.
+double traffic_of(const Graph& graph, Id root, const Kernel& kernel);
+
+// A node that stays as it is, or the roots of one fusion.
+struct Unit {
+  std::vector<Id> roots;
+  std::vector<Id> inputs;  // the arrays that it takes from other units, each once
+  bool is_fusion = false;
+};
+
+// Merges fusions that read the same array, or of which one feeds the other, into one with several
+// results. `units` is one block's, and stays in an order in which they can run.
+void merge_siblings(const Graph& graph, const Fusions& fusions, std::vector<Unit>& units);
+
+}  // namespace hbmfit::compiler

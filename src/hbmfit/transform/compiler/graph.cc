@@ -1,0 +1,121 @@
+#include "hbmfit/transform/compiler/graph.h"
+
+#include <numeric>
+#include <utility>
+
+namespace hbmfit::compiler {
+
+std::int64_t elements(Dims dims) {
+  return std::accumulate(dims.begin(), dims.end(), std::int64_t{1}, std::multiplies());
+}
+
+double bytes_of(const Node& node) {
+  return node.results > 0 ? 0 : static_cast<double>(elements(node.dims)) * node.type.bits / 8;
+}
+
+Sizes indices(std::size_t count, Dims without) {
+  Sizes all;
+  all.reserve(count);
+  for (std::int64_t i = 0; i < static_cast<std::int64_t>(count); ++i) {
+    if (!has(without, i)) all.push_back(i);
+  }
+  return all;
+}
+
+Sizes longer_than_one(Dims dims) {
+  Sizes places;
+  for (std::int64_t i = 0; i < std::ssize(dims); ++i) {
+    if (dims[i] != 1) places.push_back(i);
+  }
+  return places;
+}
+
+Sizes picked(Dims values, Dims places) {
+  Sizes chosen(places.size());
+  std::ranges::transform(places, chosen.begin(), [&](std::int64_t place) { return values[place]; });
+  return chosen;
+}
+
+Sizes joined(Dims first, Dims second, Dims third) {
+  Sizes all;
+  all.reserve(first.size() + second.size() + third.size());
+  for (const Dims part : {first, second, third}) all.insert(all.end(), part.begin(), part.end());
+  return all;
+}
+
+Sizes inverse(Dims permutation) {
+  Sizes places(permutation.size());
+  for (std::int64_t i = 0; i < std::ssize(permutation); ++i) places[permutation[i]] = i;
+  return places;
+}
+
+bool is_invariant(const Graph& graph, const Node& loop, std::size_t number) {
+  const Block& body = graph.blocks[loop.blocks[1]];
+  return body.results[number] == body.parameters[number];
+}
+
+Id origin_of(const Graph& graph, Id id) {
+  while (graph[id].op == Op::element) {
+    const Node& owner = graph[owner_of(graph, id)];
+    if (owner.op != Op::loop || !is_invariant(graph, owner, graph[id].number)) break;
+    id = owner.operands[graph[id].number];
+  }
+  return id;
+}
+
+Id storage_of(const Graph& graph, Id id) {
+  while (true) {
+    id = origin_of(graph, id);
+    const Node& owner = graph[owner_of(graph, id)];
+    if (owner.op != Op::reshape && owner.op != Op::done && owner.op != Op::barrier) return id;
+    id = owner.operands[owner.op == Op::barrier ? graph[id].number : 0];
+  }
+}
+
+std::size_t first_argument(const Graph& graph, const Node& conditional, std::size_t branch) {
+  std::size_t first = 1;
+  for (const Id block : conditional.blocks.first(branch))
+    first += graph.blocks[block].parameters.size();
+  return first;
+}
+
+std::vector<bool> generated_values(const Graph& graph) {
+  constexpr int deepest = 32;  // bounds the recursion of those that make one afresh
+  std::vector<bool> generated(graph.nodes.size());
+  std::vector<int> depth(graph.nodes.size());
+  for (Id id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    const bool passes_on = node.op == Op::elementwise || node.op == Op::convert ||
+                           node.op == Op::broadcast || node.op == Op::slice;
+    const bool spreads_scalar = node.op == Op::broadcast && graph[node.operands[0]].dims.empty();
+    generated[id] = node.op == Op::constant || node.op == Op::iota || spreads_scalar ||
+                    (passes_on && std::ranges::all_of(node.operands, [&](Id in) {
+                       depth[id] = std::max(depth[id], depth[in] + 1);
+                       return generated[in] && depth[id] <= deepest;
+                     }));
+  }
+  return generated;
+}
+
+Users users_of(const Graph& graph) {
+  Users result{.starts = std::vector<Id>(graph.nodes.size() + 2), .users = {}};
+  std::vector<Id> last_user;
+  const auto for_each_use = [&](auto visit) {
+    last_user.assign(graph.nodes.size(), no_id);
+    for (const Block& block : graph.blocks) {
+      for (const Id user : block.nodes) {
+        if (graph[user].op == Op::element) visit(owner_of(graph, user), user);
+        for (const Id operand : graph[user].operands) {
+          if (std::exchange(last_user[operand], user) != user) visit(operand, user);
+        }
+      }
+    }
+  };
+  for_each_use([&](Id value, Id) { ++result.starts[value + 2]; });
+  std::partial_sum(result.starts.begin(), result.starts.end(), result.starts.begin());
+  result.users.resize(result.starts.back());
+  for_each_use([&](Id value, Id user) { result.users[result.starts[value + 1]++] = user; });
+  return result;
+}
+
+}  // namespace hbmfit::compiler

@@ -1,0 +1,84 @@
+#include "hbmfit/transform/compiler/layouts.h"
+#include "hbmfit/transform/compiler/passes.h"
+#include "hbmfit/transform/compiler/rewriter.h"
+
+namespace hbmfit::compiler {
+namespace {
+
+class Normaliser : public Rewriter {
+ public:
+  explicit Normaliser(const Graph& graph) : Rewriter(graph), orderings_(choose_orderings(graph)) {}
+
+ private:
+  Node shaped(Id old) override {
+    Node node = in[old];
+    if (!std::ranges::is_sorted(orderings_[old]))
+      node.dims = out.arena().dims(picked(node.dims, orderings_[old]));
+    return node;
+  }
+
+  Id passed(Id value, Id place) override { return ordered(value, orderings_[place]); }
+
+  Id returned(std::size_t number) override {
+    const Id value = in.blocks[0].results[number];
+    return ordered(value, indices(in[value].dims.size()));
+  }
+
+  Id ordered(Id old, Dims wanted) {
+    old = origin_of(in, old);
+    if (same(orderings_[old], wanted)) return now[old];
+    return out.transpose(now[old], picked(inverse(orderings_[old]), wanted));
+  }
+
+  Id reshape(Id old) {
+    const Node& node = in[old];
+    const Id operand = origin_of(in, node.operands[0]);
+    const Dims from = in[operand].dims;
+    const Ordering& own = orderings_[old];
+    if (const auto natural = aligned(from, orderings_[operand], node.dims)) {
+      return out.transpose(out.reshape(now[operand], picked(node.dims, *natural)),
+                           picked(inverse(*natural), own));
+    }
+    if (const auto needed = aligned(node.dims, own, from))
+      return out.reshape(ordered(operand, *needed), picked(node.dims, own));
+    return out.transpose(out.reshape(ordered(operand, indices(from.size())), node.dims), own);
+  }
+
+  void rewrite(Id old) override {
+    const Node& node = in[old];
+    if (!node.blocks.empty() || node.op == Op::barrier) return copy(old);
+    const Ordering& own = orderings_[result_of(in, old, 0)];
+    if (node.op == Op::reshape) {
+      now[old] = reshape(old);
+    } else if (node.op == Op::transpose) {
+      now[old] = ordered(node.operands[0], picked(node.axes, own));
+    } else if (node.op == Op::broadcast) {
+      const Id operand = origin_of(in, node.operands[0]);
+      now[old] = out.broadcast(now[operand], picked(node.dims, own),
+                               picked(inverse(own), picked(node.axes, orderings_[operand])));
+    } else if (node.op == Op::iota) {
+      now[old] =
+          out.add(Op::iota, node.type, picked(node.dims, own), {}, picked(inverse(own), node.axes));
+    } else {
+      std::vector<Id> operands = operands_of(old);
+      for (std::size_t i = 0; i < operands.size(); ++i) {
+        const Id operand = node.operands[i];
+        if (const auto ordering = demanded(in, node, i)) {
+          operands[i] = ordered(operand, *ordering);
+        } else if (keeps_ordering(node) && in[operand].dims.size() == own.size() &&
+                   (node.op != Op::scatter || i == 0)) {
+          operands[i] = ordered(operand, own);
+        }
+      }
+      bind(old, emit(old, operands));
+    }
+  }
+
+  std::vector<Ordering> orderings_;
+};
+
+}  // namespace
+
+Graph laid_out(const Graph& graph) { return Normaliser(graph).run(); }
+
+}  // namespace hbmfit::compiler

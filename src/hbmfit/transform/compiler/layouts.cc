@@ -1,0 +1,249 @@
+#include "hbmfit/transform/compiler/layouts.h"
+
+#include <deque>
+
+namespace hbmfit::compiler {
+namespace {
+
+Ordering with_major(std::size_t rank, std::int64_t dimension) {
+  return joined(Sizes{dimension}, indices(rank, Sizes{dimension}));
+}
+
+// cuDNN wants the features last. `labels` has the two other dimensions, and then the spatial ones.
+Ordering for_convolution(Dims labels) {
+  const std::int64_t low = std::min(labels[0], labels[1]);
+  const std::int64_t high = std::max(labels[0], labels[1]);
+  const Sizes spatial = indices(labels.size(), labels.first(2));
+  // A filter with its spatial dimensions first has its output features last.
+  return low == std::ssize(labels) - 2 ? joined(Sizes{high}, spatial, Sizes{low})
+                                       : joined(Sizes{low}, spatial, Sizes{high});
+}
+
+bool is_opaque(Op op) {
+  return op == Op::fft || op == Op::sort || op == Op::top_k || op == Op::solve ||
+         op == Op::kernel || op == Op::select_and_scatter;
+}
+
+bool only_changes_ones(Dims a, Dims b) {
+  return picked(a, longer_than_one(a)) == picked(b, longer_than_one(b));
+}
+
+class Chooser {
+ public:
+  explicit Chooser(const Graph& graph)
+      : graph_(graph),
+        users_(users_of(graph)),
+        orderings_(graph.nodes.size()),
+        partner_(graph.nodes.size(), no_id),
+        in_body_(graph.nodes.size(), no_id) {}
+
+  // A loop's body has its way first, and its caller must follow.
+  std::vector<Ordering> run() {
+    for (const Node& node : graph_.nodes) {
+      for (Id i = 0; node.op == Op::loop && i < node.results; ++i) {
+        const Block& body = graph_.blocks[node.blocks[1]];
+        partner_[body.parameters[i]] = body.results[i];
+        partner_[body.results[i]] = body.parameters[i];
+        in_body_[graph_.blocks[node.blocks[0]].parameters[i]] = body.parameters[i];
+      }
+    }
+    for (std::size_t b = graph_.blocks.size(); b-- > 0;) {
+      const Block& block = graph_.blocks[b];
+      for (const Id id : block.nodes) fix_results(id, b == 0);
+      for (const Id id : block.nodes) offer_demands(id);
+      for (const Id id : block.results) {
+        if (b == 0) queue_.push_back({id, indices(graph_[id].dims.size())});
+      }
+      spread();
+      for (const Id id : block.nodes) {
+        if (!orderings_[id].empty() || graph_[id].results > 0) continue;
+        queue_.push_back({id, indices(graph_[id].dims.size())});
+        if (graph_[id].dims.size() < 2) orderings_[id] = queue_.back().ordering;
+        spread();
+      }
+    }
+    return std::move(orderings_);
+  }
+
+ private:
+  struct Offer {
+    Id value;
+    Ordering ordering;
+    bool is_fixed = false;  // it has that ordering already, but has yet to pass it on
+  };
+
+  std::optional<Ordering> own_ordering(Id id, bool is_entry) const {
+    const Node& node = graph_[id];
+    const Node& owner = graph_[owner_of(graph_, id)];
+    const std::size_t rank = node.dims.size();
+    if (in_body_[id] != no_id) return orderings_[in_body_[id]];
+    if (owner.op == Op::loop)
+      return orderings_[graph_.blocks[owner.blocks[1]].parameters[node.number]];
+    if (owner.op == Op::conditional)
+      return orderings_[graph_.blocks[owner.blocks[0]].results[node.number]];
+    if (node.op == Op::convolution) return for_convolution(node.detail->output);
+    if ((node.op == Op::all_gather || node.op == Op::reduce_scatter || node.op == Op::all_to_all) &&
+        !node.axes.empty() && node.axes.back() < std::ssize(node.dims))
+      return with_major(rank, node.axes.back());
+    if (node.op == Op::dot && users_[id].size() == 1 && graph_[users_[id][0]].op == Op::transpose) {
+      const Dims wanted = graph_[users_[id][0]].axes;
+      if (same(wanted.first(rank - 2), indices(rank - 2)))
+        return Ordering(wanted.begin(), wanted.end());
+    }
+    if ((node.op == Op::parameter && is_entry) || is_opaque(owner.op) ||
+        (node.op == Op::dot && rank > 2))
+      return indices(rank);
+    return std::nullopt;
+  }
+
+  void fix_results(Id id, bool is_entry) {
+    if (graph_[id].results > 0 || graph_[id].dims.size() < 2) return;
+    orderings_[id] = own_ordering(id, is_entry).value_or(Ordering());
+  }
+
+  void offer_demands(Id id) {
+    const Node& node = graph_[id];
+    if (!orderings_[id].empty()) queue_.push_back({id, {}, true});
+    std::size_t next = node.op == Op::conditional ? 1 : 0;
+    for (const Id block : node.op == Op::loop ? node.blocks.last(1) : node.blocks) {
+      for (const Id parameter : graph_.blocks[block].parameters)
+        queue_.push_back({node.operands[next++], orderings_[parameter]});
+    }
+    for (std::size_t i = 0; i < node.operands.size(); ++i) {
+      if (auto ordering = demanded(graph_, node, i))
+        queue_.push_back({node.operands[i], std::move(*ordering)});
+    }
+  }
+
+  void spread() {
+    while (!queue_.empty()) {
+      Offer offer = std::move(queue_.front());
+      queue_.pop_front();
+      if (!offer.is_fixed) {
+        if (!is_open(offer.value)) continue;
+        orderings_[offer.value] = std::move(offer.ordering);
+      }
+      pass_to_operands(offer.value);
+      for (const Id user : users_[offer.value]) pass_to_user(offer.value, user);
+      if (partner_[offer.value] != no_id)
+        offer_to(partner_[offer.value], orderings_[offer.value], false);
+    }
+  }
+
+  bool is_open(Id id) const { return orderings_[id].empty() && graph_[id].dims.size() >= 2; }
+
+  // An offer that has to cross a real reshape waits for all the others.
+  void offer_to(Id id, std::optional<Ordering> ordering, bool is_urgent = true) {
+    if (!ordering || !is_open(id) || ordering->size() != graph_[id].dims.size()) return;
+    if (is_urgent) {
+      queue_.push_front({id, std::move(*ordering)});
+    } else {
+      queue_.push_back({id, std::move(*ordering)});
+    }
+  }
+
+  void pass_to_operands(Id id) {
+    const Node& node = graph_[id];
+    const Node& owner = graph_[owner_of(graph_, id)];
+    const Ordering& own = orderings_[id];
+    if (owner.op == Op::barrier) return offer_to(owner.operands[node.number], own);
+    for (const Id operand : owner.op == Op::scatter ? owner.operands.first(1) : owner.operands) {
+      if (!is_open(operand)) continue;
+      const Dims dims = graph_[operand].dims;
+      if (keeps_ordering(owner)) offer_to(operand, own);
+      if (node.op == Op::transpose) offer_to(operand, picked(node.axes, own));
+      if (node.op == Op::reshape)
+        offer_to(operand, aligned(node.dims, own, dims), only_changes_ones(node.dims, dims));
+    }
+  }
+
+  void pass_to_user(Id id, Id user) {
+    const Node& node = graph_[user];
+    const Dims dims = graph_[id].dims;
+    const Ordering& own = orderings_[id];
+    for (Id i = 0; node.op == Op::barrier && i < node.results; ++i) {
+      if (node.operands[i] == id) offer_to(user + 1 + i, own);
+    }
+    if (node.results > 0 || !is_open(user)) return;
+    if (keeps_ordering(node) && (node.op != Op::scatter || node.operands[0] == id))
+      offer_to(user, own);
+    if (node.op == Op::transpose) offer_to(user, picked(inverse(node.axes), own));
+    if (node.op == Op::reshape)
+      offer_to(user, aligned(dims, own, node.dims), only_changes_ones(node.dims, dims));
+  }
+
+  const Graph& graph_;
+  Users users_;
+  std::vector<Ordering> orderings_;
+  std::vector<Id> partner_;  // a loop's parameter and the result that becomes it
+  std::vector<Id> in_body_;  // by parameter of a loop's condition
+  std::deque<Offer> queue_;
+};
+
+}  // namespace
+
+std::optional<Ordering> aligned(Dims from, Dims ordering, Dims to) {
+  const Sizes sources = longer_than_one(from);
+  const Sizes targets = longer_than_one(to);
+  // A group is a run of dimensions on each side, with the same number of elements.
+  Sizes first_target(from.size(), -1);
+  Sizes end_target(from.size(), -1);
+  for (std::size_t i = 0, j = 0; i < sources.size() && j < targets.size();) {
+    const std::int64_t leader = sources[i];
+    first_target[leader] = static_cast<std::int64_t>(j);
+    std::int64_t left = from[sources[i++]];
+    std::int64_t right = to[targets[j++]];
+    while (left != right) left < right ? left *= from[sources[i++]] : right *= to[targets[j++]];
+    end_target[leader] = static_cast<std::int64_t>(j);
+  }
+  Ordering result = indices(to.size(), targets);
+  std::int64_t previous = -1;
+  for (const std::int64_t d : ordering) {
+    if (from[d] == 1) continue;
+    if (first_target[d] < 0 && *(std::ranges::find(sources, d) - 1) != previous)
+      return std::nullopt;
+    for (std::int64_t j = first_target[d]; j < end_target[d]; ++j) result.push_back(targets[j]);
+    previous = d;
+  }
+  return result;
+}
+
+std::optional<Ordering> demanded(const Graph& graph, const Node& node, std::size_t operand) {
+  const std::size_t rank = graph[node.operands[operand]].dims.size();
+  if (rank < 2) return std::nullopt;
+  if (node.op == Op::convolution)
+    return for_convolution(operand == 0 ? node.detail->input : node.detail->filter);
+  if (node.op == Op::all_to_all && !node.axes.empty() &&
+      node.axes[0] < static_cast<std::int64_t>(rank))
+    return with_major(rank, node.axes[0]);
+  if (is_opaque(node.op) || (node.op == Op::dot && rank > 2)) return indices(rank);
+  return std::nullopt;
+}
+
+bool keeps_ordering(const Node& node) {
+  switch (node.op) {
+    case Op::elementwise:
+    case Op::convert:
+    case Op::slice:
+    case Op::dynamic_slice:
+    case Op::update:
+    case Op::pad:
+    case Op::concatenate:
+    case Op::reverse:
+    case Op::reduce_window:
+    case Op::scatter:
+    case Op::all_gather:
+    case Op::all_reduce:
+    case Op::reduce_scatter:
+    case Op::permute:
+    case Op::to_host:
+    case Op::to_device:
+      return true;
+    default:
+      return false;
+  }
+}
+
+std::vector<Ordering> choose_orderings(const Graph& graph) { return Chooser(graph).run(); }
+
+}  // namespace hbmfit::compiler

@@ -1,0 +1,214 @@
+#include "hbmfit/transform/compiler/partition.h"
+
+#include <map>
+
+#include "hbmfit/transform/compiler/rewriter.h"
+
+namespace hbmfit::compiler {
+namespace {
+
+using Layout = std::vector<Split>;  // by dimension
+
+Layout copy_of(Splits splits) { return {splits.begin(), splits.end()}; }
+
+std::int64_t dimension_with(Splits splits, Split atoms) {
+  return std::ranges::find_if(splits, [&](Split split) { return (split & atoms) != 0; }) -
+         splits.begin();
+}
+
+class Partitioner : public Rewriter {
+ public:
+  Partitioner(const Graph& graph, const Rules& rules, const Shardings& shardings)
+      : Rewriter(graph), rules_(rules), shardings_(shardings), atoms_(shardings.atoms) {}
+
+ private:
+  Splits splits(Id old) const { return splits_of(in, shardings_, old); }
+
+  Node shaped_as(Id old, Splits splits) {
+    Node node = in[old];
+    if (union_of(splits) != 0) node.dims = out.arena().dims(atoms_.local(node.dims, splits));
+    return node;
+  }
+
+  Node shaped(Id old) override { return shaped_as(old, splits(old)); }
+  Id passed(Id value, Id place) override { return shard(value, splits(place)); }
+
+  Id returned(std::size_t number) override {
+    const Id value = in.blocks[0].results[number];
+    Layout even = copy_of(splits(value));
+    for (std::size_t d = 0; d < even.size(); ++d)
+      even[d] = atoms_.dividing(even[d], in[value].dims[d]);
+    const Id replaced = in.signature.aliases[number];
+    const Id argument = replaced == no_id ? no_id : in.blocks[0].parameters[replaced];
+    const bool takes_its_place = argument != no_id && same(in[argument].dims, in[value].dims);
+    return shard(value, takes_its_place ? splits(argument) : even);
+  }
+
+  Id move(Op op, Id value, Dims dims, Split across, Dims axes = {}) {
+    return out.add({.op = op,
+                    .type = out[value].type,
+                    .dims = out.arena().dims(dims),
+                    .operands = out.arena().ids({&value, 1}),
+                    .axes = out.arena().dims(axes),
+                    .across = across});
+  }
+
+  // First what costs nothing and makes it smaller, and last what makes it larger.
+  Id reshard(Id value, Dims whole, Layout have, Splits want) {
+    if (std::ranges::equal(have, want)) return value;
+    const Split had = union_of(have);
+    const Split wanted = union_of(want);
+    if (had != wanted && atoms_.ways(had) == atoms_.ways(wanted) &&
+        same(out[value].dims, atoms_.local(whole, want)))
+      return move(Op::permute, value, out[value].dims, had | wanted);
+    if (const Split added = wanted & ~had; added != 0) {
+      for (std::size_t d = 0; d < have.size(); ++d) have[d] |= want[d] & added;
+      value = move(Op::dynamic_slice, value, atoms_.local(whole, have), added);
+    }
+    for (std::int64_t to = 0; to < std::ssize(have); ++to) {
+      while (const Split missing = want[to] & ~have[to]) {
+        const std::int64_t from = dimension_with(have, missing);
+        const Split moved = have[from] & missing;
+        have[from] &= ~moved;
+        have[to] |= moved;
+        value = move(Op::all_to_all, value, atoms_.local(whole, have), moved, Sizes{to, from});
+      }
+    }
+    for (std::int64_t d = std::ssize(have); d-- > 0;) {
+      const Split extra = have[d] & ~want[d];
+      if (extra == 0) continue;
+      Sizes dims(out[value].dims.begin(), out[value].dims.end());
+      dims[d] *= atoms_.ways(extra);
+      value = move(Op::all_gather, value, dims, extra, Sizes{d});
+    }
+    const Sizes dims = atoms_.local(whole, want);
+    return same(out[value].dims, dims) ? value : move(Op::slice, value, dims, 0);
+  }
+
+  // The old value, split as asked.
+  Id shard(Id old, Splits want) {
+    old = origin_of(in, old);
+    if (!shardings_.generated[old] || in[old].op == Op::constant || union_of(want) == 0)
+      return reshard(now[old], in[old].dims, copy_of(splits(old)), want);
+    const auto [known, is_new] = regenerated_.try_emplace({old, copy_of(want)});
+    if (!is_new) return known->second;
+    const Rule& rule = rules_.all[rules_.of_node[old]];
+    Layout factors(rule.factors.size());
+    project(rule, uses_of(rule, rule.operands), atoms_, want, factors);
+    const Node result = shaped_as(old, want);
+    return known->second = emit(old, operands_for(rule, factors), {&result, 1});
+  }
+
+  Layout layout_for(const Rule& rule, std::int32_t array, Splits factors) const {
+    Layout layout(in[rule.arrays[array]].dims.size());
+    compose(rule, uses_of(rule, array), atoms_, factors, layout);
+    return layout;
+  }
+
+  std::vector<Id> operands_for(const Rule& rule, Splits factors) {
+    std::vector<Id> operands;
+    operands.reserve(rule.operands);
+    for (std::int32_t a = 0; a < rule.operands; ++a)
+      operands.push_back(shard(rule.arrays[a], layout_for(rule, a, factors)));
+    return operands;
+  }
+
+  // Sums the parts that the devices in `partial` hold, each taking its share where it can.
+  Id summed(Id value, Id old, Layout have, Split partial) {
+    const Splits want = splits(old);
+    for (std::int64_t d = 0; d < std::ssize(want); ++d) {
+      const Split scattered = want[d] & partial;
+      if (scattered == 0 || out[value].dims[d] % atoms_.ways(scattered) != 0) continue;
+      have[d] |= scattered;
+      partial &= ~scattered;
+      value =
+          move(Op::reduce_scatter, value, atoms_.local(in[old].dims, have), scattered, Sizes{d});
+    }
+    if (partial != 0) value = move(Op::all_reduce, value, out[value].dims, partial);
+    return reshard(value, in[old].dims, std::move(have), want);
+  }
+
+  // Within a shard_map, arrays are already split along its axes.
+  void cross_edge(Id old) {
+    const Node& node = in[old];
+    const Id value = node.operands[0];
+    const bool enters = node.op == Op::to_local;
+    const Split manual = atoms_.of_axes(node.spec->manual);
+    Layout inside = copy_of(splits(enters ? old : origin_of(in, value)));
+    Layout outside = atoms_.of_spec(*node.spec, node.dims.size());
+    for (std::size_t d = 0; d < outside.size(); ++d) {
+      inside[d] &= ~manual;
+      outside[d] = (outside[d] & manual) | inside[d];
+    }
+    Id local = shard(value, enters ? outside : inside);
+    // Only a program that contradicts itself has another shape on the far side.
+    const Sizes dims = atoms_.local(node.dims, enters ? inside : outside);
+    if (!same(out[local].dims, dims)) local = move(Op::slice, local, dims, 0);
+    now[old] = reshard(local, node.dims, enters ? inside : outside, splits(old));
+  }
+
+  void rewrite_whole(Id old) {
+    std::vector<Id> operands;
+    for (const Id operand : in[old].operands)
+      operands.push_back(shard(operand, Layout(in[operand].dims.size())));
+    const Id first = result_of(in, old, 0);
+    bind(old, emit(old, operands, std::span(in.nodes).subspan(first, result_count(in[old]))));
+    for (Id id = first; id < first + result_count(in[old]); ++id)
+      now[id] = summed(now[id], id, Layout(in[id].dims.size()), 0);
+  }
+
+  void rewrite(Id old) override {
+    const Node& node = in[old];
+    if (!node.blocks.empty() || node.op == Op::barrier) return copy(old);
+    if (node.op == Op::to_local || node.op == Op::to_global) return cross_edge(old);
+    if (node.op == Op::constraint) {
+      now[old] = shard(node.operands[0], splits(old));
+      return;
+    }
+    if (rules_.of_node[old] == no_id) return rewrite_whole(old);
+
+    const Rule& rule = rules_.all[rules_.of_node[old]];
+    const Layout factors = choose_splits(in, rule, shardings_);
+    std::vector<Layout> layouts;
+    std::vector<Node> results;
+    for (std::int32_t a = rule.operands; a < std::ssize(rule.arrays); ++a) {
+      layouts.push_back(layout_for(rule, a, factors));
+      results.push_back(shaped_as(rule.arrays[a], layouts.back()));
+    }
+    const Id added = emit(old, operands_for(rule, factors), results);
+    note_origin(added, old, union_of(factors));
+    Split partial = 0;
+    for (std::size_t f = 0; f < factors.size(); ++f)
+      partial |= rule.factors[f].kind == FactorKind::reduced ? factors[f] : 0;
+    for (Id i = 0; i < result_count(node); ++i) {
+      const Split own = partial & ~union_of(layouts[i]);
+      now[result_of(in, old, i)] = summed(result_of(out.graph(), added, i), result_of(in, old, i),
+                                          std::move(layouts[i]), own);
+    }
+  }
+
+  void note_origin(Id added, Id old, Split split) {
+    Node& node = out.graph()[added];
+    if (node.source == nullptr || node.source->whole != no_id) return;
+    Source source = *node.source;
+    source.whole = old;
+    node.source = out.arena().one(source);
+    if (node.op != Op::kernel) return;
+    Detail detail = *node.detail;
+    detail.flops /= static_cast<double>(atoms_.ways(split));
+    node.detail = out.arena().one(detail);
+  }
+
+  const Rules& rules_;
+  const Shardings& shardings_;
+  const Atoms& atoms_;
+  std::map<std::pair<Id, Layout>, Id> regenerated_;
+};
+
+}  // namespace
+
+Graph partitioned(const Graph& graph, const Rules& rules, const Shardings& shardings) {
+  return Partitioner(graph, rules, shardings).run();
+}
+
+}  // namespace hbmfit::compiler

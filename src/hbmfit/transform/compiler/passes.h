@@ -1,0 +1,43 @@
+#pragma once
+
+#include "hbmfit/transform/compiler/graph.h"
+#include "hbmfit/transform/compiler/machine.h"
+
+// What follows partitioning, in order.
+namespace hbmfit::compiler {
+
+// Rewrites operations into those that the back end has kernels for. On a GPU, every product becomes
+// one of matrices.
+Graph expanded(const Graph& graph, const Machine& machine);
+
+// Chooses the order of each array's dimensions in memory, as XLA does for a GPU, and lists them in
+// that order. What cannot be reconciled becomes a transpose.
+Graph laid_out(const Graph& graph);
+
+// Moves to the host whatever lies between a move there and a move back.
+Graph offloaded(const Graph& graph);
+
+// Gives a GPU's matrix products their workspaces, and the sums that follow them.
+Graph with_library_calls(const Graph& graph);
+
+// These change the graph in place. From here on, only a block's list has its nodes in order.
+
+// Groups operations into kernels, whose insides take no memory.
+void fuse(Graph& graph, const Machine& machine);
+
+// Pairs each donated argument with a result of its size, and drops the pairs whose sizes differ.
+void pair_donations(Graph& graph);
+
+// Copies what would otherwise be overwritten while it is still needed. Before a schedule is
+// chosen, only what would be in any order.
+enum class Order { open, final };
+void insert_copies(Graph& graph, Order order);
+
+// Orders each block to keep memory low, and then to hide collectives behind other work.
+void schedule(Graph& graph, const Machine& machine);
+
+// While the peak is past the machine's capacity, makes values again where that is cheaper in
+// memory than keeping them. Gives the bytes by which that lowered the peak.
+double rematerialise(Graph& graph, const Machine& machine);
+
+}  // namespace hbmfit::compiler

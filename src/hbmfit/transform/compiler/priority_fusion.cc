@@ -1,0 +1,301 @@
+#include <array>
+#include <queue>
+
+#include "hbmfit/transform/compiler/fusion.h"
+
+namespace hbmfit::compiler {
+namespace {
+
+using Turn = Read::Turn;
+
+// XLA's model of an H100, with time in the bytes that memory could deliver meanwhile.
+constexpr double launch = 3350e3;
+constexpr double flops_per_byte = 20;
+constexpr double cache_line = 64;
+constexpr double cache_size = 50 << 20;
+constexpr double small_cache_size = 256e3;
+constexpr double cache_speedup = 2.5;
+constexpr double small_cache_speedup = 20;
+constexpr double overlap = 0.95;  // of arithmetic with memory traffic
+constexpr std::size_t most_reads = 96;
+constexpr double largest_kernel = 10'000;
+constexpr std::int64_t real_reduction = 16;  // elements for each result
+
+// The cycles that XLA has measured for f32, in hlo_op_profiles_data.h.
+double cycles_of(const Node& node) {
+  constexpr auto table =
+      std::to_array<std::pair<std::string_view, double>>({{"add", 7},
+                                                          {"subtract", 7},
+                                                          {"divide", 19},
+                                                          {"exponential", 79},
+                                                          {"logistic", 108},
+                                                          {"log", 166},
+                                                          {"log-plus-one", 229},
+                                                          {"exponential-minus-one", 190},
+                                                          {"rsqrt", 75},
+                                                          {"sqrt", 75},
+                                                          {"cbrt", 178},
+                                                          {"tanh", 467},
+                                                          {"power", 510},
+                                                          {"sine", 958},
+                                                          {"cosine", 978}});
+  constexpr double other = 3;
+  if (node.op != Op::elementwise)
+    return node.op == Op::convert || node.op == Op::reduce ? other : 0;
+  if (!is_floating(node.type)) return other;
+  const auto* const found =
+      std::ranges::find(table, node.opcode, &decltype(table)::value_type::first);
+  return found == table.end() ? other : found->second;
+}
+
+double count_of(const Node& node) {
+  return std::max(static_cast<double>(elements(node.dims)), 1.0);
+}
+
+Id through_reshapes(const Graph& graph, Id id) {
+  while (graph[id].op == Op::reshape) id = graph[id].operands[0];
+  return id;
+}
+
+// Whether a transpose changes which elements are neighbours in memory, or leaves only short runs.
+bool turns(const Node& node) {
+  std::int64_t run = 1;
+  std::int64_t d = std::ssize(node.axes) - 1;
+  for (std::int64_t next = d; d >= 0 && (node.axes[d] == next || node.dims[d] == 1); --d) {
+    run *= node.dims[d];
+    while (next >= 0 && std::ranges::find(node.axes, next) - node.axes.begin() >= d) --next;
+  }
+  return d >= 0 && run * node.type.bits <= 64;
+}
+
+double written(const Graph& graph, Id root) {
+  const Node& node = graph[root];
+  if (node.op == Op::update) return bytes_of(graph[node.operands[1]]);
+  if (node.op == Op::scatter) return bytes_of(graph[node.operands.back()]);
+  double bytes = 0;
+  for (Id i = 0; i < result_count(node); ++i) bytes += bytes_of(graph[result_of(graph, root, i)]);
+  return bytes;
+}
+
+Kernel lone_kernel(const Graph& graph, Id id) {
+  const Node& node = graph[id];
+  const bool keeps_order = node.op == Op::elementwise || node.op == Op::convert;
+  const std::uint64_t path = keeps_order ? 0 : (id + std::uint64_t{1}) * 0x9E3779B97F4A7C15;
+  const double count = count_of(node.op == Op::reduce ? graph[node.operands[0]] : node);
+  Kernel kernel{.reads = {},
+                .flops = cycles_of(node) * count,
+                .has_product = node.op == Op::dot || node.op == Op::convolution};
+  if (node.op == Op::transpose && turns(node)) {
+    for (const std::int64_t axis : node.axes)
+      kernel.turn = kernel.turn * 31 + axis + node.dims[axis];
+  }
+  for (std::size_t i = 0; i < node.operands.size(); ++i) {
+    const Id value = through_reshapes(graph, node.operands[i]);
+    const bool is_target = (node.op == Op::update || node.op == Op::scatter) && i == 0;
+    if (elements(graph[value].dims) <= 1) continue;
+    double times = is_target ? 0 : 1;
+    if (node.op == Op::broadcast || node.op == Op::slice || node.op == Op::dynamic_slice ||
+        node.op == Op::gather || node.op == Op::reduce_window)
+      times = count / count_of(graph[value]);
+    if (node.op == Op::reduce_window)
+      times *= static_cast<double>(std::min(node.detail->window_size, real_reduction));
+    const Read read{value, kernel.turn != 0 ? Turn::tiled : Turn::none, static_cast<float>(times),
+                    path};
+    if (kernel.reads.empty() || kernel.reads.back().value != value) kernel.reads.push_back(read);
+  }
+  return kernel;
+}
+
+class Fuser {
+ public:
+  Fuser(const Graph& graph, Backend backend)
+      : graph_(graph),
+        backend_(backend),
+        out_{std::vector<Kernel>(graph.nodes.size()), std::vector<bool>(graph.nodes.size())},
+        consumers_(graph.nodes.size()),
+        pinned_(graph.nodes.size()),
+        kept_(graph.nodes.size()),
+        queued_(graph.nodes.size()) {}
+
+  Fusions run() {
+    for (const Block& block : graph_.blocks) {
+      for (const Id id : block.results) note_plain_use(id);
+      for (const Id id : block.nodes) note_uses(id);
+    }
+    for (Id id = 0; id < graph_.size(); ++id) consider(id);
+    while (!queue_.empty()) {
+      const auto [gain, id] = queue_.top();
+      queue_.pop();
+      if (gain != queued_[id]) continue;
+      queued_[id] = 0;
+      if (consumers_[id].size() <= many_consumers || gain_of(id) > 0) take_in(id);
+    }
+    return std::move(out_);
+  }
+
+ private:
+  // Past this, a producer's gain is only worked out again when its turn comes.
+  static constexpr std::size_t many_consumers = 8;
+
+  // XLA overlooks a use that is behind a reshape, and then computes the value twice.
+  void note_plain_use(Id id) {
+    kept_[through_reshapes(graph_, id)] = true;
+    if (graph_[id].op != Op::reshape || backend_ == Backend::tpu)
+      pinned_[through_reshapes(graph_, id)] = true;
+  }
+
+  void note_uses(Id id) {
+    const Node& node = graph_[id];
+    if (node.op == Op::reshape) return;
+    if (!can_be_fused(node, backend_)) {
+      for (const Id operand : node.operands) note_plain_use(operand);
+      return;
+    }
+    out_.kernels[id] = lone_kernel(graph_, id);
+    if (node.op == Op::update || node.op == Op::scatter) {
+      for (const Id target : node.operands.first(result_count(node)))
+        pinned_[through_reshapes(graph_, target)] = true;
+    }
+    for (const Read& read : out_.kernels[id].reads) add_consumer(read.value, id);
+  }
+
+  void add_consumer(Id value, Id consumer) {
+    std::vector<Id>& list = consumers_[value];
+    if (std::ranges::find(list, consumer) == list.end()) list.push_back(consumer);
+  }
+
+  bool may_go_in(Id id) const {
+    const Node& node = graph_[id];
+    if (pinned_[id] || out_.inlined[id] || consumers_[id].empty() || node.results > 0 ||
+        !can_be_fused(node, backend_) || node.op == Op::update || node.op == Op::scatter)
+      return false;
+    if (node.op == Op::reduce)
+      return elements(graph_[node.operands[0]].dims) < real_reduction * elements(node.dims);
+    if (node.op == Op::reduce_window && node.detail->window_size >= real_reduction) return false;
+    if (!out_.kernels[id].has_product) return true;
+    // What follows a TPU's product, element by element, is done on its way out.
+    const Id consumer = consumers_[id][0];
+    const Op op = graph_[consumer].op;
+    return consumers_[id].size() == 1 && !out_.kernels[consumer].has_product &&
+           std::ranges::all_of(out_.kernels[consumer].reads, [&](const Read& read) {
+             return read.value != id || read.path == 0 || op == Op::update || op == Op::reduce;
+           });
+  }
+
+  double time_of(Id root, const Kernel& kernel) const {
+    double memory = written(graph_, root);
+    for (const Read& read : kernel.reads) {
+      const Node& value = graph_[read.value];
+      const double size = bytes_of(value);
+      const double waste =
+          read.turn == Turn::strided ? cache_line * 8 / std::max(value.type.bits, 8) : 1;
+      const double fresh = size * std::min(read.times, 1.0F);
+      const double again = size * read.times - fresh;
+      memory += fresh * waste + again * (size < small_cache_size ? 1 / small_cache_speedup
+                                         : size < cache_size     ? 1 / cache_speedup
+                                                                 : waste);
+    }
+    const double arithmetic = kernel.flops / flops_per_byte;
+    return memory + arithmetic - overlap * std::min(memory, arithmetic);
+  }
+
+  void merge(Id producer, Id consumer, Kernel& both) const {
+    const Kernel& first = out_.kernels[producer];
+    const Kernel& second = out_.kernels[consumer];
+    both.reads.clear();
+    both.flops = second.flops;
+    both.size = second.size;
+    both.turn = second.turn;
+    both.has_product = first.has_product || second.has_product;
+    const auto add = [&](Read read) {
+      for (Read& other : both.reads) {
+        if (other.value != read.value || other.path != read.path) continue;
+        other.times = std::max(other.times, read.times);
+        return;
+      }
+      both.reads.push_back(read);
+    };
+    for (const Read& outer : second.reads) {
+      if (outer.value != producer) {
+        add(outer);
+        continue;
+      }
+      both.flops += first.flops * outer.times;
+      both.size += first.size;
+      const bool stays_tiled = outer.path == 0 && (both.turn == 0 || both.turn == first.turn);
+      if (stays_tiled && first.turn != 0) both.turn = first.turn;
+      for (const Read& inner : first.reads) {
+        const Turn turn = inner.turn == Turn::none ? outer.turn
+                          : stays_tiled            ? inner.turn
+                                                   : Turn::strided;
+        add({inner.value, turn, inner.times * outer.times, inner.path + outer.path});
+      }
+    }
+  }
+
+  double gain_of(Id id) {
+    if (!may_go_in(id)) return 0;
+    double gain = launch + time_of(id, out_.kernels[id]);
+    for (const Id consumer : consumers_[id]) {
+      merge(id, consumer, scratch_);
+      if (scratch_.reads.size() > most_reads || scratch_.size > largest_kernel) return 0;
+      gain += time_of(consumer, out_.kernels[consumer]) - time_of(consumer, scratch_);
+    }
+    return gain;
+  }
+
+  void consider(Id id) {
+    if (consumers_[id].size() > many_consumers && queued_[id] > 0) return;
+    queued_[id] = gain_of(id);
+    if (queued_[id] > 0) queue_.emplace(queued_[id], id);
+  }
+
+  void take_in(Id id) {
+    if (!may_go_in(id)) return;
+    out_.inlined[id] = true;
+    const std::vector<Id> consumers = std::move(consumers_[id]);
+    for (const Id consumer : consumers) {
+      merge(id, consumer, scratch_);
+      std::swap(out_.kernels[consumer], scratch_);
+    }
+    for (const Read& read : out_.kernels[id].reads) {
+      if (!kept_[id]) std::erase(consumers_[read.value], id);
+      for (const Id consumer : consumers) add_consumer(read.value, consumer);
+    }
+    for (const Id consumer : consumers) {
+      consider(consumer);
+      for (const Read& read : out_.kernels[consumer].reads) consider(read.value);
+    }
+  }
+
+  const Graph& graph_;
+  Backend backend_;
+  Fusions out_;
+  std::vector<std::vector<Id>> consumers_;  // the kernels that read it
+  std::vector<bool> pinned_;                // it cannot go into its consumers
+  std::vector<bool> kept_;                  // it is needed in memory even if it does
+  std::vector<double> queued_;              // its gain, while it is in the queue
+  std::priority_queue<std::pair<double, Id>> queue_;
+  Kernel scratch_;
+};
+
+}  // namespace
+
+bool can_be_fused(const Node& node, Backend backend) {
+  if (node.on_host) return false;
+  if (node.op == Op::dot || node.op == Op::convolution) return backend == Backend::tpu;
+  return (node.op >= Op::iota && node.op <= Op::reduce_window) || node.op == Op::random;
+}
+
+Fusions choose_fusions(const Graph& graph, const Machine& machine) {
+  return Fuser(graph, machine.backend).run();
+}
+
+double traffic_of(const Graph& graph, Id root, const Kernel& kernel) {
+  double bytes = written(graph, root);
+  for (const Read& read : kernel.reads)
+    bytes += bytes_of(graph[read.value]) * std::min(read.times, 1.0F);
+  return bytes;
+}
+
+}  // namespace hbmfit::compiler

@@ -1,0 +1,234 @@
+#include <deque>
+#include <numeric>
+
+#include "hbmfit/transform/compiler/shardings.h"
+
+namespace hbmfit::compiler {
+namespace {
+
+// Shardy settles the surest flows first. Each round adds to the one before.
+enum class Round { moves, shared_factors, reductions, broadcasts };
+
+class Propagation {
+ public:
+  Propagation(const Graph& graph, const Rules& rules)
+      : graph_(graph),
+        rules_(rules),
+        out_{Atoms(graph.signature.mesh),
+             std::vector<Id>(graph.nodes.size()),
+             {},
+             generated_values(graph)},
+        holder_(graph.nodes.size()),
+        open_(graph.nodes.size(), ~std::uint64_t{0}) {
+    std::iota(holder_.begin(), holder_.end(), 0);
+    for (Id id = 0; id < graph.size(); ++id) {
+      out_.starts[id] = static_cast<Id>(out_.splits.size());
+      out_.splits.resize(out_.splits.size() + graph[id].dims.size());
+    }
+    for (Id id = 0; id < graph.size(); ++id) {
+      if (graph[id].op == Op::loop) share_state(id);
+    }
+  }
+
+  Shardings run() {
+    if (out_.atoms.all() == 0) return std::move(out_);
+    seed();
+    index_rules();
+    for (const Round round :
+         {Round::moves, Round::shared_factors, Round::reductions, Round::broadcasts})
+      spread(round);
+    // What goes in and out of a program must divide evenly.
+    for (const Id id : graph_.blocks[0].parameters) {
+      for (std::size_t d = 0; graph_[id].spec == nullptr && d < graph_[id].dims.size(); ++d)
+        splits(id)[d] = out_.atoms.dividing(splits(id)[d], graph_[id].dims[d]);
+    }
+    return std::move(out_);
+  }
+
+ private:
+  std::span<Split> splits(Id id) {
+    return std::span(out_.splits).subspan(out_.starts[id], graph_[id].dims.size());
+  }
+
+  // A loop's state has one sharding, in its condition, its body and its result.
+  void share_state(Id loop) {
+    const Ids blocks = graph_[loop].blocks;
+    for (Id i = 0; i < graph_[loop].results; ++i) {
+      const Id holder = graph_.blocks[blocks[1]].parameters[i];
+      for (const Id id : {graph_.blocks[blocks[0]].parameters[i], loop + 1 + i}) {
+        holder_[id] = holder;
+        out_.starts[id] = out_.starts[holder];
+      }
+    }
+  }
+
+  void state(Id id, const Spec& spec) {
+    std::ranges::copy(out_.atoms.of_spec(spec, graph_[id].dims.size()), splits(id).begin());
+    open_[holder_[id]] = spec.open;
+  }
+
+  void seed() {
+    for (Id id = 0; id < graph_.size(); ++id) {
+      if (graph_[id].spec != nullptr && graph_[id].op != Op::to_local) state(id, *graph_[id].spec);
+    }
+    // A constraint also binds the value that it is put on, unless that has a sharding already.
+    for (Id id = 0; id < graph_.size(); ++id) {
+      const Node& node = graph_[id];
+      if (node.op != Op::constraint && node.op != Op::to_local) continue;
+      const Id value = node.operands[0];
+      if (out_.generated[value] || open_[holder_[value]] != ~std::uint64_t{0}) continue;
+      state(value, *node.spec);
+    }
+  }
+
+  void index_rules() {
+    first_rule_.assign(graph_.nodes.size() + 2, 0);
+    for (const Rule& rule : rules_.all) {
+      for (const Id id : rule.arrays) ++first_rule_[holder_[id] + 2];
+    }
+    std::partial_sum(first_rule_.begin(), first_rule_.end(), first_rule_.begin());
+    rules_by_array_.resize(first_rule_.back());
+    for (Id r = 0; r < std::ssize(rules_.all); ++r) {
+      for (const Id id : rules_.all[r].arrays) rules_by_array_[first_rule_[holder_[id] + 1]++] = r;
+    }
+  }
+
+  bool takes_part(const Rule& rule, Round round) const {
+    if (round == Round::moves) return rule.only_moves;
+    // The earlier rounds have left nothing for the others to do until a neighbour changes.
+    if (round == Round::shared_factors) return !rule.only_moves;
+    if (round == Round::broadcasts) return graph_[rule.node].op == Op::broadcast;
+    return std::ranges::count(rule.factors, FactorKind::reduced, &Factor::kind) > 0;
+  }
+
+  void spread(Round round) {
+    queued_.assign(rules_.all.size(), false);
+    for (Id r = 0; r < std::ssize(rules_.all); ++r) {
+      if (takes_part(rules_.all[r], round)) enqueue(r);
+    }
+    for (; !queue_.empty(); queue_.pop_front()) {
+      const Rule& rule = rules_.all[queue_.front()];
+      if (round != Round::moves || rule.only_moves) apply(rule, round);
+      queued_[queue_.front()] = false;
+    }
+  }
+
+  void enqueue(Id rule) {
+    if (queued_[rule]) return;
+    queued_[rule] = true;
+    queue_.push_back(rule);
+  }
+
+  std::span<Split> row(std::int32_t array, std::size_t factors) {
+    return std::span(projected_).subspan(array * factors, factors);
+  }
+
+  // For each factor, the longest split that no array contradicts, and the size of the largest
+  // array that has it. False if there is none at all.
+  bool gather_offers(const Rule& rule, Round round) {
+    const std::size_t count = rule.factors.size();
+    if (std::ranges::none_of(rule.arrays, [&](Id id) { return union_of(splits(id)) != 0; }))
+      return false;
+    const Spec* const edge =
+        graph_[rule.node].op == Op::constraint ? nullptr : graph_[rule.node].spec;
+    manual_ = edge != nullptr ? out_.atoms.of_axes(edge->manual) : 0;
+    projected_.assign(rule.arrays.size() * count, 0);
+    offers_.assign(count, {});
+    for (std::int32_t a = 0; a < std::ssize(rule.arrays); ++a) {
+      project(rule, uses_of(rule, a), out_.atoms, splits(rule.arrays[a]), row(a, count));
+      for (std::size_t f = 0; f < count; ++f) {
+        const FactorKind kind = rule.factors[f].kind;
+        const Split own = row(a, count)[f] & ~manual_;
+        if (own == 0 || kind == FactorKind::whole ||
+            (kind == FactorKind::reduced && round < Round::reductions))
+          continue;
+        Offer& offer = offers_[f];
+        if ((own & ~offer.split) != 0) {
+          offer.is_capped = offer.is_capped || (offer.split & ~own) != 0;
+          offer.split = offer.is_capped ? offer.split & own : own;
+        }
+        offer.size = std::max(offer.size, elements(graph_[rule.arrays[a]].dims));
+      }
+    }
+    order_.resize(count);
+    std::iota(order_.begin(), order_.end(), 0);
+    std::erase_if(order_, [&](Id f) { return offers_[f].split == 0; });
+    std::ranges::sort(order_, {}, [&](Id f) { return std::pair(-offers_[f].size, f); });
+    return !order_.empty();
+  }
+
+  void apply(const Rule& rule, Round round) {
+    if (!gather_offers(rule, round)) return;
+    const auto arrays = static_cast<std::int32_t>(rule.arrays.size());
+    if (graph_[rule.node].op != Op::broadcast || round == Round::broadcasts) {
+      for (std::int32_t a = rule.operands; a < arrays; ++a) extend(rule, a);
+    }
+    // An operand is not split in a way that its result has refused.
+    for (const Use use : uses_of(rule, rule.operands))
+      offers_[use.factor].split &= row(rule.operands, rule.factors.size())[use.factor];
+    for (std::int32_t a = 0; a < rule.operands; ++a) extend(rule, a);
+  }
+
+  void extend(const Rule& rule, std::int32_t array) {
+    const Id id = rule.arrays[array];
+    if (out_.generated[id] || open_[holder_[id]] == 0) return;
+    const std::span<const Use> uses = uses_of(rule, array);
+    const std::span<Split> own = row(array, rule.factors.size());
+    const std::span<Split> dimensions = splits(id);
+    Split used = union_of(dimensions);
+    bool grew = false;
+    for (const Id f : order_) {
+      const auto use = std::ranges::find(uses, f, &Use::factor);
+      const Split offer = offers_[f].split;
+      if (use == uses.end() || ((open_[holder_[id]] >> use->dimension) & 1U) == 0 ||
+          (own[f] & ~offer & ~manual_) != 0)
+        continue;
+      Split added = offer & ~used;
+      const std::int64_t length = graph_[id].dims[use->dimension];
+      if (out_.atoms.ways(dimensions[use->dimension] | added) > length)
+        added = out_.atoms.dividing(added, length / out_.atoms.ways(dimensions[use->dimension]));
+      if (added == 0 || length == 1) continue;
+      own[f] |= added;
+      used |= added;
+      grew = true;
+    }
+    if (!grew) return;
+    const Split before = union_of(dimensions);
+    composed_.assign(dimensions.size(), 0);
+    compose(rule, uses, out_.atoms, own, composed_);
+    for (std::size_t d = 0; d < dimensions.size(); ++d) dimensions[d] |= composed_[d] & ~before;
+    if (union_of(dimensions) == before) return;
+    for (Id i = first_rule_[holder_[id]]; i < first_rule_[holder_[id] + 1]; ++i)
+      enqueue(rules_by_array_[i]);
+  }
+
+  struct Offer {
+    Split split = 0;
+    std::int64_t size = 0;
+    bool is_capped = false;  // two arrays disagree past this
+  };
+
+  const Graph& graph_;
+  const Rules& rules_;
+  Shardings out_;
+  std::vector<Id> holder_;           // by node: the one whose sharding it shares
+  std::vector<std::uint64_t> open_;  // by holder; as Spec::open
+  std::vector<Id> first_rule_;
+  std::vector<Id> rules_by_array_;
+  std::deque<Id> queue_;
+  std::vector<bool> queued_;
+  // Of the rule in hand.
+  Split manual_ = 0;              // do not cross the edge of a shard_map
+  std::vector<Split> projected_;  // by array and factor
+  std::vector<Offer> offers_;
+  std::vector<Id> order_;
+  std::vector<Split> composed_;
+};
+
+}  // namespace
+
+Shardings propagate(const Graph& graph, const Rules& rules) {
+  return Propagation(graph, rules).run();
+}
+
+}  // namespace hbmfit::compiler

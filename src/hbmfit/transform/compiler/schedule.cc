@@ -1,0 +1,99 @@
+#include <array>
+#include <limits>
+
+#include "hbmfit/transform/compiler/occupancy.h"
+#include "hbmfit/transform/compiler/passes.h"
+#include "hbmfit/transform/compiler/tasks.h"
+
+namespace hbmfit::compiler {
+namespace {
+
+// Gives each collective a node at which it is done, and until which its operand is needed.
+void make_asynchronous(Graph& graph) {
+  std::vector<Id> done(graph.nodes.size(), no_id);
+  const auto awaited = [&](Id id) { return done[id] == no_id ? id : done[id]; };
+  for (Block& block : graph.blocks) {
+    std::vector<Id> nodes;
+    for (const Id id : block.nodes) {
+      nodes.push_back(id);
+      if (std::ranges::any_of(graph[id].operands, [&](Id in) { return done[in] != no_id; })) {
+        std::vector<Id> operands(graph[id].operands.size());
+        std::ranges::transform(graph[id].operands, operands.begin(), awaited);
+        graph[id].operands = graph.arena->ids(operands);
+      }
+      const Node start = graph[id];
+      if (!is_collective(start.op)) continue;
+      const std::array operands = {id, start.operands[0]};
+      nodes.push_back(done[id] = graph.size());
+      graph.nodes.push_back(
+          {.op = Op::done,
+           .type = start.type,
+           .dims = start.dims,
+           .operands = graph.arena->ids(Ids(operands).first(start.overwrites == no_id ? 2 : 1)),
+           .source = start.source});
+    }
+    block.nodes = std::move(nodes);
+    std::ranges::transform(block.results, block.results.begin(), awaited);
+  }
+}
+
+// Parameters come first, and elements just after their owner.
+std::vector<Id> nodes_in(const Graph& graph, const Block& block, const Tasks& tasks, Ids order) {
+  std::vector<Id> nodes = block.parameters;
+  for (const Id task : order) {
+    const Id id = tasks.all[task].node;
+    if (graph[id].op == Op::parameter || graph[id].op == Op::element) continue;
+    for (Id i = 0; i <= graph[id].results; ++i) nodes.push_back(id + i);
+  }
+  return nodes;
+}
+
+// One method serves all the blocks: the one with the lowest peak.
+void keep_memory_low(Graph& graph) {
+  constexpr std::size_t methods = 3;
+  std::vector<Occupancy> occupancies(methods, Occupancy(graph));
+  std::vector<std::array<std::vector<Id>, methods>> orders(graph.blocks.size());
+  for (auto b = static_cast<Id>(graph.blocks.size()); b-- > 0;) {
+    const Tasks tasks = tasks_of(graph, graph.blocks[b]);
+    orders[b] = {greedy_order(graph, tasks), depth_first_order(tasks), post_order(tasks)};
+    for (std::size_t m = 0; m < methods; ++m) {
+      orders[b][m] = nodes_in(graph, graph.blocks[b], tasks, orders[b][m]);
+      occupancies[m].measure(b, orders[b][m]);
+    }
+  }
+  const auto best =
+      std::ranges::min_element(occupancies, {}, [](const Occupancy& o) { return o.peak(0); }) -
+      occupancies.begin();
+  for (std::size_t b = 0; b < orders.size(); ++b)
+    graph.blocks[b].nodes = std::move(orders[b][best]);
+}
+
+void hide_collectives(Graph& graph, const Machine& machine) {
+  const double room = room_of(graph, machine).value_or(std::numeric_limits<double>::max());
+  Occupancy before(graph);
+  Occupancy after(graph);
+  std::vector<std::vector<Id>> orders(graph.blocks.size());
+  for (auto b = static_cast<Id>(graph.blocks.size()); b-- > 0;) {
+    const Block& block = graph.blocks[b];
+    const Tasks tasks = tasks_of(graph, block);
+    std::vector<double> inner_peaks;
+    inner_peaks.reserve(block.nodes.size());
+    for (const Id id : block.nodes) inner_peaks.push_back(after.inner_peak(graph[id]));
+    orders[b] =
+        nodes_in(graph, block, tasks, overlapping_order(graph, tasks, machine, inner_peaks, room));
+    before.measure(b, block.nodes);
+    after.measure(b, orders[b]);
+  }
+  if (after.peak(0) > std::max(room, before.peak(0))) return;
+  for (std::size_t b = 0; b < orders.size(); ++b) graph.blocks[b].nodes = std::move(orders[b]);
+}
+
+}  // namespace
+
+void schedule(Graph& graph, const Machine& machine) {
+  if (machine.backend == Backend::gpu) make_asynchronous(graph);
+  keep_memory_low(graph);
+  if (machine.backend == Backend::gpu) hide_collectives(graph, machine);
+}
+
+}  // namespace hbmfit::compiler

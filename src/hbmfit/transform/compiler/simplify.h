@@ -1,0 +1,29 @@
+#pragma once
+
+#include "hbmfit/transform/compiler/rewriter.h"
+
+namespace hbmfit::compiler {
+
+// Folds reshapes, transposes, broadcasts and conversions, drops sums with 0 and products with 1,
+// merges like nodes, and inlines the loops that run once. Other passes extend it.
+class Simplifier : public Rewriter {
+ public:
+  // With `sinks_generated`, a loop makes its own masks and fillers in place of taking them.
+  Simplifier(const Graph& graph, bool sinks_generated);
+
+ protected:
+  void rewrite(Id old) override;
+  void enter_loop(Id loop, const Block& block) override;
+
+ private:
+  std::optional<Id> folded(Id old);
+  std::optional<Id> folded_elementwise(const Node& node);
+  void inline_loop(Id old);
+  Id regenerate(Id value, std::vector<std::pair<Id, Id>>& made);
+
+  std::vector<bool> sinkable_;
+};
+
+Graph simplified(const Graph& graph, bool sinks_generated = false);
+
+}  // namespace hbmfit::compiler

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "hbmfit/transform/compiler/graph.h"
+#include "hbmfit/transform/compiler/machine.h"
+
+namespace hbmfit::compiler {
+
+// A node of one block, as a scheduler sees it. Tasks refer to one another by their places.
+struct Task {
+  Id node = no_id;
+  std::vector<Id> before{};  // each once, in the order of its operands
+  std::vector<Id> after{};
+  std::vector<Id> reads{};  // the tasks whose memory it reads, each once
+  double size = 0;          // of the array that it is, unless that is another's memory
+  double made = 0;          // of all its results
+  bool is_result = false;   // its memory outlasts the block
+};
+
+struct Tasks {
+  std::vector<Task> all;
+  std::vector<Id> results;
+};
+
+Tasks tasks_of(const Graph& graph, const Block& block);
+
+// Each gives the places of the tasks, in order. These three are XLA's, which tries them all.
+std::vector<Id> greedy_order(const Graph& graph, const Tasks& tasks);
+std::vector<Id> depth_first_order(const Tasks& tasks);
+std::vector<Id> post_order(const Tasks& tasks);
+
+// XLA's latency-hiding scheduler, which otherwise keeps to the order that the tasks are in. It
+// minds memory only near `room`. `inner_peaks` is by task.
+std::vector<Id> overlapping_order(const Graph& graph, const Tasks& tasks, const Machine& machine,
+                                  std::span<const double> inner_peaks, double room);
+
+}  // namespace hbmfit::compiler
