@@ -17,11 +17,12 @@ struct Option {
   std::string value_name;  // "N"; empty for a flag that takes no value
   std::string help;
   bool required = false;
-  bool many = false;
+  bool many = false;     // values at once
+  bool repeats = false;  // with one value each time
 };
 
-// The values given, by option name. A flag that was given has one value. A job to run is under
-// "--".
+// The values given, by option name. A flag that was given has one value. The words that the parser
+// does not see, a job to run or a framework's own options, are under "--".
 using Arguments = std::map<std::string, std::vector<std::string>>;
 
 inline std::optional<std::string> value_of(const Arguments& arguments, const std::string& name) {
@@ -40,6 +41,8 @@ struct Command {
 inline Option json_option() { return {"--json", "", "Print JSON"}; }
 
 Command explain_command();
+Command estimate_command();
+Command plan_command();
 Command diff_command();
 Command cause_command();
 Command list_command();

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <exception>
 #include <filesystem>
 #include <string>
@@ -11,6 +12,7 @@
 #include "hbmfit/api/version.h"
 #include "hbmfit/base/error.h"
 #include "hbmfit/base/text.h"
+#include "job_options.h"
 #include "terminal.h"
 
 namespace hbmfit::app {
@@ -23,6 +25,8 @@ constexpr auto footer = R"(Examples:
   hbmfit train.log                     explain a log (the same as: hbmfit explain train.log)
   python train.py 2>&1 | hbmfit -      explain what a job prints
   hbmfit /tmp/dump --on h100           explain what XLA compiled, from --xla_dump_to
+  hbmfit estimate step.mlir --on v4-8  will a lowered program, or a model, fit?
+  hbmfit plan llama3-8b --on h100:8    the fastest set-up that fits
   hbmfit run -- python train.py        run a job, and explain it if it fails
   hbmfit devices                       who holds this machine's accelerators
   hbmfit cause logits                  what a cause means, and what helps
@@ -36,6 +40,7 @@ void declare(CLI::App& parser, const Option& option) {
           ? parser.add_flag(option.name)->description(option.help)
           : parser.add_option(option.name)->description(option.help)->type_name(option.value_name);
   if (option.many) added->expected(1, -1)->allow_extra_args();
+  if (option.repeats) added->take_all();
   if (option.required) added->required();
 }
 
@@ -46,7 +51,8 @@ bool names_an_input(const std::vector<std::string>& words) {
   };
   const bool has_paste = words.size() > 1 && !words[1].starts_with("--");
   std::error_code ignored;
-  return (words.front() == "run" || (words.front() == "devices" && !has_paste)) &&
+  constexpr std::array newer = {"devices", "estimate", "plan", "hlo", "inputs"};
+  return (words.front() == "run" || (std::ranges::count(newer, words.front()) > 0 && !has_paste)) &&
          std::ranges::none_of(words, is_commands) &&
          std::filesystem::exists(words.front(), ignored);
 }
@@ -74,9 +80,10 @@ void supply_command(std::vector<std::string>& words, const std::vector<Command>&
 }
 
 int run(std::vector<std::string> words) {
-  const std::vector<Command> commands = {explain_command(), diff_command(),    shape_command(),
-                                         mesh_command(),    devices_command(), run_command(),
-                                         cause_command(),   list_command(),    hlo_command()};
+  const std::vector<Command> commands = {explain_command(), estimate_command(), plan_command(),
+                                         diff_command(),    shape_command(),    mesh_command(),
+                                         devices_command(), run_command(),      cause_command(),
+                                         list_command(),    hlo_command()};
   CLI::App parser(description, "hbmfit");
   parser.footer(footer);
   parser.set_version_flag("--version", fmt::format("hbmfit {}", version()));
@@ -94,6 +101,10 @@ int run(std::vector<std::string> words) {
   if (const auto mark = std::ranges::find(words, "--"); name == "run" && mark != words.end()) {
     arguments["--"].assign(mark + 1, words.end());
     words.erase(mark, words.end());
+  }
+  if (name == "estimate" || name == "plan" || name == "explain") {
+    if (auto dotted = take_dotted_options(words); !dotted.empty())
+      arguments["--"] = std::move(dotted);
   }
   try {
     parser.parse(std::vector<std::string>(words.rbegin(), words.rend()));

@@ -7,6 +7,7 @@
 
 #include "hbmfit/api/argument.h"
 #include "hbmfit/api/inputs.h"
+#include "hbmfit/api/job.h"
 #include "hbmfit/base/input.h"
 #include "hbmfit/evidence/listing.h"
 #include "hbmfit/evidence/merge.h"
@@ -25,13 +26,6 @@ struct Given {
   std::optional<std::string> module{};
 };
 
-Bytes parse_capacity(std::string_view text) {
-  const auto size = parse_size(text);
-  if (!size || size->bytes < mib(1) || size->bytes > gib(1 << 20))
-    throw Error("expected a size with its unit, such as 24GiB");
-  return size->bytes;
-}
-
 Given read_options(const ExplainOptions& options) {
   Given given{.module = options.module};
   if (options.framework) given.framework = parse_framework(*options.framework);
@@ -40,18 +34,14 @@ Given read_options(const ExplainOptions& options) {
   return given;
 }
 
-// What a job may use of the device: JAX and PyTorch/XLA take three quarters of a GPU.
 std::optional<Bytes> default_capacity(const Report& report) {
   const Slice& slice = report.hardware;
-  const Framework framework = report.framework;
   const auto& listing = report.evidence.listing;
   const auto size = slice.device != nullptr                    ? slice.device->usable
                     : listing && slice.backend == Backend::gpu ? size_of_each_gpu(*listing)
                                                                : std::nullopt;
   if (!size) return std::nullopt;
-  const bool has_pool = slice.backend == Backend::gpu &&
-                        (is_built_on_jax(framework) || framework == Framework::torch_xla);
-  return has_pool ? scale(*size, 0.75) : size;
+  return scale(*size, usual_share(slice.backend, report.framework));
 }
 
 void identify_hardware(const Given& given, Report& report) {
@@ -136,7 +126,8 @@ std::optional<std::string> disagreement(const Module& module, const Report& repo
   const Failure& failure = report.evidence.failure;
   const auto& logged = report.profile.program;
   const ProgramTotals& own = *module.profile.program;
-  const Bytes slack = own.total / 50 + own.slack + (logged ? logged->slack : Bytes{});
+  const Bytes slack = own.total / 50 + own.slack + std::max(own.under, own.over) +
+                      (logged ? logged->slack : Bytes{});
   if (failure.kind == FailureKind::none) return std::nullopt;
   if (failure.backend != Backend::unknown && module.backend != Backend::unknown &&
       failure.backend != module.backend) {
@@ -198,7 +189,8 @@ Report report_on(Inputs inputs, const Given& given) {
                     module->summary.name, *reason));
   } else if (module != nullptr) {
     adopt_module(*module, report);
-
+    report.setup = module->setup;
+    report.warnings.insert(report.warnings.end(), module->warnings.begin(), module->warnings.end());
     report.modules.push_back(module->summary);
     for (const Module& other : inputs.modules) {
       if (&other != module) report.modules.push_back(other.summary);
@@ -228,7 +220,7 @@ Report report_on(Inputs inputs, const Given& given) {
 
 Report explain(const std::vector<std::string>& paths, const ExplainOptions& options) {
   const Given given = read_options(options);
-  Inputs inputs = read_inputs(paths, given.hardware ? given.hardware->backend : Backend::unknown,
+  Inputs inputs = read_inputs(paths, Target{given.hardware.value_or(Slice{}), 1, given.memory},
                               options.whole_run ? Coverage::whole_run : Coverage::peak);
   // A module that is not there is the caller's slip, not an input's.
   if (given.module) choose_module(inputs.modules, given.module);

@@ -7,6 +7,7 @@
 
 #include <fmt/core.h>
 
+#include "hbmfit/api/program_job.h"
 #include "hbmfit/base/error.h"
 #include "hbmfit/base/limits.h"
 #include "hbmfit/base/text.h"
@@ -14,17 +15,13 @@
 #include "hbmfit/read/format.h"
 #include "hbmfit/read/hlo/hlo.h"
 #include "hbmfit/read/log/log.h"
+#include "hbmfit/read/lowered.h"
 #include "hbmfit/read/proto/proto.h"
 
 namespace hbmfit {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::string_view how_to_compile =
-    "is a program that has not been compiled, and hbmfit cannot yet predict what the compiler will "
-    "do. Run with XLA_FLAGS=--xla_dump_to=DIR and pass DIR, or pass the text of "
-    "lowered.compile().as_text()";
 
 // Runs `read`, and puts the input's name before any error's message.
 template <typename Read>
@@ -40,7 +37,7 @@ auto naming(const std::string& name, Read read) {
 
 // How programs are to be read.
 struct Reading {
-  Backend backend;  // of one that does not show its own
+  Target target;  // its back end is that of one that does not show its own
   Coverage coverage;
 };
 
@@ -54,28 +51,12 @@ NamedInput open_input(const std::string& path) {
   return {name, naming(name, [&] { return identify(open_file(path)); })};
 }
 
-Framework framework_of(const Program& program) {
-  const auto has_file = [&](std::string_view part) {
-    return std::ranges::any_of(program.frames, [&](const SourceFrame& frame) {
-      return contains(lower(frame.file), part);
-    });
-  };
-  if (has_file("/vllm/model_executor/") || has_file("/tpu_inference/")) return Framework::vllm;
-  if (has_file("levanter/")) return Framework::levanter;
-  if (has_file("maxtext/")) return Framework::maxtext;
-  if (program.name.starts_with("SyncTensorsGraph")) return Framework::torch_xla;
-  if (program.name.starts_with("cluster_") || program.name.starts_with("a_inference_"))
-    return Framework::tensorflow;
-  return contains(program.name, "jit") || program.name.starts_with("pmap") ? Framework::jax
-                                                                           : Framework::unknown;
-}
-
-Module module_of(CompiledProgram compiled, const std::string& input, Reading reading,
+Module module_of(CompiledProgram compiled, const std::string& input, const Reading& reading,
                  std::optional<Bytes> reported_total = {}) {
   if (!compiled.assignment && !is_compiled(compiled.program))
-    throw Error(std::string(how_to_compile));
+    return predicted_module(std::move(compiled.program), input, reading.target, reading.coverage);
   const Backend own = backend_of(compiled.program);
-  Module module{.backend = own != Backend::unknown ? own : reading.backend,
+  Module module{.backend = own != Backend::unknown ? own : reading.target.hardware.backend,
                 .framework = framework_of(compiled.program)};
   module.profile =
       profile_of(std::move(compiled), module.backend, reported_total, reading.coverage);
@@ -85,7 +66,7 @@ Module module_of(CompiledProgram compiled, const std::string& input, Reading rea
 }
 
 // A module's text, with what the compiler wrote beside it.
-Module read_text_module(NamedInput& text, std::vector<NamedInput>& files, Reading reading) {
+Module read_text_module(NamedInput& text, std::vector<NamedInput>& files, const Reading& reading) {
   const auto only = [&](Format format) -> NamedInput* {
     NamedInput* found = nullptr;
     for (NamedInput& file : files) {
@@ -110,12 +91,12 @@ Module read_text_module(NamedInput& text, std::vector<NamedInput>& files, Readin
                 [&] { return module_of(std::move(compiled), text.name, reading, reported_total); });
 }
 
-void read_modules(std::vector<NamedInput>& files, Reading reading, std::vector<Module>& modules) {
+void read_modules(std::vector<NamedInput>& files, const Reading& reading,
+                  std::vector<Module>& modules) {
   const auto texts = std::ranges::count(files, Format::hlo,
                                         [](const NamedInput& file) { return file.input.format; });
   for (NamedInput& file : files) {
     const Format format = file.input.format;
-    if (format == Format::mlir) throw Error(fmt::format("{}: {}", file.name, how_to_compile));
     if ((format == Format::assignment || format == Format::usage_report) && texts != 1) {
       throw Error(
           fmt::format("{}: pass this with the one module that it describes, "
@@ -125,6 +106,12 @@ void read_modules(std::vector<NamedInput>& files, Reading reading, std::vector<M
   }
   for (NamedInput& file : files) {
     if (file.input.format == Format::hlo) modules.push_back(read_text_module(file, files, reading));
+    if (file.input.format == Format::mlir || file.input.format == Format::saved_graphs) {
+      naming(file.name, [&] {
+        for (Program& program : read_lowered(file.input))
+          modules.push_back(module_of({std::move(program)}, file.name, reading));
+      });
+    }
     if (file.input.format != Format::proto) continue;
     naming(file.name, [&] {
       for (CompiledProgram& compiled :
@@ -171,7 +158,7 @@ bool is_final_dump(std::string_view name) {
       });
 }
 
-void read_group(const std::vector<fs::path>& paths, Reading reading, Inputs& inputs,
+void read_group(const std::vector<fs::path>& paths, const Reading& reading, Inputs& inputs,
                 std::vector<std::string>& refusals) {
   const bool is_dump = paths.front().filename().string().starts_with("module_");
   std::vector<NamedInput> texts;
@@ -209,7 +196,7 @@ void read_group(const std::vector<fs::path>& paths, Reading reading, Inputs& inp
 }
 
 // A job's folder also holds checkpoints and empty files, so those are only remarked on.
-void read_folder(const std::string& folder, Reading reading, Inputs& inputs) {
+void read_folder(const std::string& folder, const Reading& reading, Inputs& inputs) {
   std::map<std::string, std::vector<fs::path>> groups;
   for (const fs::path& file : files_in(folder)) groups[group_of(file)].push_back(file);
   const std::size_t before = inputs.logs.size() + inputs.modules.size();
@@ -226,6 +213,22 @@ void read_folder(const std::string& folder, Reading reading, Inputs& inputs) {
 }
 
 }  // namespace
+
+Framework framework_of(const Program& program) {
+  const auto has_file = [&](std::string_view part) {
+    return std::ranges::any_of(program.frames, [&](const SourceFrame& frame) {
+      return contains(lower(frame.file), part);
+    });
+  };
+  if (has_file("/vllm/model_executor/") || has_file("/tpu_inference/")) return Framework::vllm;
+  if (has_file("levanter/")) return Framework::levanter;
+  if (has_file("maxtext/")) return Framework::maxtext;
+  if (program.name.starts_with("SyncTensorsGraph")) return Framework::torch_xla;
+  if (program.name.starts_with("cluster_") || program.name.starts_with("a_inference_"))
+    return Framework::tensorflow;
+  return contains(program.name, "jit") || program.name.starts_with("pmap") ? Framework::jax
+                                                                           : Framework::unknown;
+}
 
 std::string name_of_input(const std::string& path) { return path == "-" ? "standard input" : path; }
 
@@ -253,7 +256,11 @@ const Module& choose_module(const std::vector<Module>& modules,
 }
 
 Inputs read_inputs(const std::vector<std::string>& paths, Backend backend, Coverage coverage) {
-  const Reading reading{backend, coverage};
+  return read_inputs(paths, Target{{backend}}, coverage);
+}
+
+Inputs read_inputs(const std::vector<std::string>& paths, const Target& target, Coverage coverage) {
+  const Reading reading{target, coverage};
   if (paths.empty()) throw Error("no input was given");
   Inputs inputs;
   std::vector<NamedInput> programs;

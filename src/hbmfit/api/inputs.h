@@ -5,17 +5,20 @@
 #include <vector>
 
 #include "hbmfit/evidence/evidence.h"
-#include "hbmfit/memory/program_profile.h"
+#include "hbmfit/plan/estimate.h"
 #include "hbmfit/report/report.h"
 
 namespace hbmfit {
 
-// One compiled program, read.
+// One program, read.
 struct Module {
   ModuleSummary summary;
   Backend backend = Backend::unknown;
   Framework framework = Framework::unknown;
   Profile profile;
+  // If it is yet to be compiled.
+  std::optional<Setup> setup{};
+  std::vector<std::string> warnings{};
 };
 
 // All that some files and folders hold.
@@ -29,6 +32,12 @@ struct Inputs {
 // `backend` is used for a program that does not show its own. Throws Error, naming the file.
 Inputs read_inputs(const std::vector<std::string>& paths, Backend backend,
                    Coverage coverage = Coverage::peak);
+
+// A program that is yet to be compiled is estimated for the target.
+Inputs read_inputs(const std::vector<std::string>& paths, const Target& target,
+                   Coverage coverage = Coverage::peak);
+
+Framework framework_of(const Program& program);
 
 // The largest of those with this name, with or without its "jit_", or with this number in a dump.
 // Throws Error, with the names that there are.

@@ -18,6 +18,7 @@ const std::vector<Cause>& all_causes() {
                                          attention_scores(),
                                          logits(),
                                          kv_cache(),
+                                         replicated_value(),
                                          padding(),
                                          layout_copy(),
                                          unsharded_gradient(),

@@ -30,6 +30,7 @@ Cause attention_scores();
 Cause logits();
 Cause kv_cache();
 Cause oversized_buffer();
+Cause replicated_value();
 Cause padding();
 Cause layout_copy();
 Cause unsharded_gradient();

@@ -37,8 +37,11 @@ std::string program_headline(const Case& c) {
   const ProgramTotals& program = *c.profile.program;
   const Bytes constants = program.constants.value_or(Bytes{});
   const std::string need = fmt::format(
-      "{} needs {}{}{}", c.profile.name, program.basis == Basis::estimated ? "about " : "",
+      "{} needs {}{}{}{}", c.profile.name, program.basis == Basis::estimated ? "about " : "",
       to_string(program.total),
+      c.profile.is_predicted && low_of(program) < high_of(program)
+          ? fmt::format(" ({} to {})", to_string(low_of(program)), to_string(high_of(program)))
+          : "",
       constants > program.total / 100 ? fmt::format(" and {} of constants", to_string(constants))
                                       : "");
   if (!c.profile.capacity) return fmt::format("{} on each {}.", need, device_of(c));
@@ -51,6 +54,7 @@ std::string program_headline(const Case& c) {
     case Verdict::does_not_fit:
       return fmt::format("{}: it does not fit, by {}.", start, to_string(*c.profile.gap));
     default:
+      if (c.profile.is_predicted) return start + ": too close to call.";
       return fmt::format("{}: too close to call, as it may be off by {}.", start,
                          to_string(program.slack));
   }

@@ -50,7 +50,13 @@ std::optional<Missing> what_is_resident(const Case& c) {
 
 std::vector<Missing> missing_from_dump(const Case& c) {
   std::vector<Missing> missing;
-  if (c.profile.program->basis == Basis::estimated) {
+  if (c.profile.is_predicted) {
+    if (verdict_on(c.profile) == Verdict::too_close) {
+      missing.push_back(
+          {"The compiler's exact figure",
+           "Compile with `XLA_FLAGS=--xla_dump_to=/tmp/dump`, and pass that folder."});
+    }
+  } else if (c.profile.program->basis == Basis::estimated) {
     missing.push_back(
         {"The compiler's exact figure",
          "Pass this module's `*-buffer-assignment.txt` too, or the whole `--xla_dump_to` folder."});

@@ -30,7 +30,7 @@ std::string place_of(const Report& report) {
   if (failure.kind != FailureKind::none && failure.line > 0)
     parts.push_back(fmt::format("{}:{}", failure.input, failure.line));
   if (!report.modules.empty()) parts.push_back(report.modules.front().input);
-  if (parts.empty()) return {};
+  if (parts.empty() && !report.setup) return {};
   if (report.evidence.framework != Framework::unknown)
     parts.emplace_back(name_of(report.evidence.framework));
   if (report.stage != Stage::unknown)
@@ -40,7 +40,11 @@ std::string place_of(const Report& report) {
     parts.push_back(fmt::format("from {}:{}", file_name(frame->file), frame->line));
   }
   if (report.hardware.devices) parts.push_back(count_of(*report.hardware.devices, "device"));
-  if (report.profile.batch) parts.push_back(fmt::format("batch {} on each", *report.profile.batch));
+  if (report.setup) {
+    for (std::string& fact : facts_of(*report.setup)) parts.push_back(std::move(fact));
+  }
+  if (report.profile.batch && !report.setup)
+    parts.push_back(fmt::format("batch {} on each", *report.profile.batch));
   std::vector<std::string> kinds;
   for (const Device* device : report.candidates) {
     if (device->backend == Backend::tpu) kinds.push_back(device->name);
@@ -195,6 +199,7 @@ Outline outline_of(const Report& report, const View& view) {
 
     outline.sections = {why(diagnosis.findings), what_to_change(report)};
   }
+  if (report.search) add_plans(report, outline);
   Section notes{"Notes"};
   for (const std::string& note : diagnosis.notes) notes.items.push_back({{}, note});
   for (const std::string& warning : report.warnings) notes.items.push_back({"Warning:", warning});

@@ -23,6 +23,7 @@ struct Item {
   std::string lead;  // a few words that stand out
   std::string text;
   std::vector<std::string> details{};
+  std::vector<std::string> code{};  // lines to paste, which are never wrapped
 };
 
 struct Section {
@@ -48,6 +49,15 @@ Outline outline_of(const Report& report, const View& view);
 
 // Fills in the table of memory, and the chart.
 void add_memory(const Report& report, const View& view, Outline& outline);
+
+// "412 ms"
+std::string duration(double seconds);
+
+// The mesh, the batch and the step's time, each as a few words.
+std::vector<std::string> facts_of(const Setup& setup);
+
+// Puts the plans in place of the advice on one set-up.
+void add_plans(const Report& report, Outline& outline);
 
 std::string text_of(const Outline& outline, const TextStyle& style);
 std::string markdown_of(const Outline& outline);

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "hbmfit/base/text.h"
 #include "hbmfit/report/report.h"
 
 namespace hbmfit {
@@ -25,11 +26,14 @@ Json name_unless_unknown(Enumeration value) {
   return value == Enumeration::unknown ? Json() : Json(to_string(value));
 }
 
-Json slice_json(const Report& report) {
-  const Slice& slice = report.hardware;
-  Json json = {{"backend", name_unless_unknown(slice.backend)},
-               {"kind", slice.device != nullptr ? Json(slice.device->kind) : Json()},
-               {"devices", slice.devices ? Json(*slice.devices) : Json()}};
+Json slice_json(const Slice& slice) {
+  return {{"backend", name_unless_unknown(slice.backend)},
+          {"kind", slice.device != nullptr ? Json(slice.device->kind) : Json()},
+          {"devices", slice.devices ? Json(*slice.devices) : Json()}};
+}
+
+Json hardware_json(const Report& report) {
+  Json json = slice_json(report.hardware);
   const FailureKind kind = report.evidence.failure.kind;
   if (kind != FailureKind::kernel_scratch && kind != FailureKind::host)
     put(json, "capacity_bytes", report.profile.capacity);
@@ -161,6 +165,37 @@ Json findings_json(const std::vector<Finding>& findings) {
   return list;
 }
 
+void add_setup(Json& json, const Setup& setup) {
+  Json mesh = Json::object();
+  for (std::size_t axis = 0; axis < setup.mesh.sizes.size(); ++axis)
+    mesh[axis_name(setup.mesh, axis)] = setup.mesh.sizes[axis];
+  json["settings"] = setup.settings;
+  json["mesh"] = mesh;
+  json["batch"] = setup.batch ? Json(*setup.batch) : Json();
+  json["per_device_batch"] = setup.per_device_batch ? Json(*setup.per_device_batch) : Json();
+  put(json, "batch_axis", setup.batch_axis);
+  json["grad_accum"] = setup.grad_accum;
+  json["step_seconds"] = setup.step_seconds ? Json(*setup.step_seconds) : Json();
+}
+
+void add_search(Json& json, const Search& search) {
+  json["plans"] = Json::array();
+  for (const Plan& plan : search.plans) {
+    Json own = {{"summary", plan.summary},
+                {"verdict", to_string(plan.verdict)},
+                {"hardware", slice_json(plan.hardware)}};
+    put(own["hardware"], "capacity_bytes", plan.profile.capacity);
+    add_setup(own, plan.setup);
+    own["memory"] = memory_json(plan.profile);
+    own["changes_numerics"] = plan.changes_numerics;
+    own["how"] = join(plan.how, "\n");
+    json["plans"].push_back(own);
+  }
+  json["candidates"] = search.candidates;
+  json["largest_batch"] = search.largest_batch ? Json(*search.largest_batch) : Json();
+  put(json, "obstacle", search.obstacle);
+}
+
 }  // namespace
 
 std::string report_json(const Report& report, const View& view) {
@@ -179,7 +214,7 @@ std::string report_json(const Report& report, const View& view) {
                                                                     {"line", failure.line},
                                                                     {"text", failure.quote}}},
                {"framework", name_unless_unknown(report.framework)},
-               {"hardware", slice_json(report)},
+               {"hardware", hardware_json(report)},
                {"facts", facts_json(failure)},
                {"gap_bytes", report.profile.gap ? Json(report.profile.gap->count) : Json()},
                {"memory", memory_json(report.profile)},
@@ -192,6 +227,12 @@ std::string report_json(const Report& report, const View& view) {
                {"warnings", report.warnings}};
   for (const auto& [name, input, total] : report.modules)
     json["modules"].push_back({{"name", name}, {"input", input}, {"total_bytes", total.count}});
+  if (report.setup) add_setup(json["setup"], *report.setup);
+  if (report.setup && !report.setup->model.empty()) {
+    json["model"]["name"] = report.setup->model;
+    for (const auto& [key, figure] : report.setup->figures) json["model"][key] = figure;
+  }
+  if (report.search) add_search(json, *report.search);
   if (report.profile.is_whole) json["timeline"] = timeline_json(report.profile.timeline);
   if (!view.by.empty())
     json["breakdown"] =

@@ -55,6 +55,9 @@ std::string section_markdown(const Section& section) {
                         trim(lead + escaped(item.text)));
     for (const std::string& detail : item.details)
       text += fmt::format("   - {}\n", escaped(detail));
+    // Indented, not fenced, so that no text in it can end it.
+    if (!item.code.empty()) text += "\n   Lines to paste:\n\n";
+    for (const std::string& line : item.code) text += fmt::format("{:8}{}\n", "", printable(line));
   }
   return section.conclusion.empty() ? text
                                     : fmt::format("{}\n{}\n", text, escaped(section.conclusion));

@@ -49,6 +49,8 @@ std::string section_text(const Section& section, const TextStyle& style) {
     text += wrap_with_lead(mark, item.lead, item.text, Tone::strong, style);
     for (const std::string& detail : item.details)
       text += wrap(std::string(mark.size(), ' '), detail, style);
+    for (const std::string& line : item.code)
+      text += fmt::format("{:{}}{}\n", "", mark.size() + 2, printable(line));
   }
   return section.conclusion.empty() ? text : text + wrap("  ", section.conclusion, style);
 }

@@ -6,14 +6,11 @@
 #include <fmt/core.h>
 
 #include "hbmfit/base/text.h"
+#include "hbmfit/report/outline.h"
 #include "hbmfit/report/page/parts.h"
 
 namespace hbmfit::page {
 namespace {
-
-std::string duration(double seconds) {
-  return seconds < 1 ? fmt::format("{:.3g} ms", seconds * 1e3) : fmt::format("{:.3g} s", seconds);
-}
 
 std::string hardware_of(const Plan& plan) {
   const Slice& slice = plan.hardware;

@@ -1,0 +1,55 @@
+#include "job_options.h"
+#include "report_options.h"
+
+namespace hbmfit::app {
+namespace {
+
+template <auto answer>
+int run(const Arguments& arguments) {
+  const Presentation presentation = presentation_of(arguments);
+  JobOptions options = job_options_of(arguments);
+  options.whole_run = presentation.page.has_value();
+  std::vector<std::string> job = arguments.at("JOB");
+  if (const auto dotted = arguments.find("--"); dotted != arguments.end())
+    job.insert(job.end(), dotted->second.begin(), dotted->second.end());
+  Report report = answer(job, options);
+  const bool fits = report.verdict == Verdict::fits;
+  present(std::move(report), presentation);
+  return !fits && arguments.contains("--check") ? exit_check_failed : exit_answered;
+}
+
+std::vector<Option> options() {
+  return with_report_options(
+      with_job_options({{.name = "JOB",
+                         .value_name = "MODEL|PROGRAM",
+                         .help = "A lowered program; or a model's name, config.json, folder or "
+                                 "YAML file, and then overrides",
+                         .required = true,
+                         .many = true},
+                        {"--check", "", "Exit with status 1 unless it fits"}},
+                       true));
+}
+
+}  // namespace
+
+Command estimate_command() {
+  return {.name = "estimate",
+          .summary = "Will this program or model fit, as it is set up?",
+          .examples = R"(  hbmfit estimate step.mlir --on h100:8
+  hbmfit estimate step.mlir --on v5e:16 --mesh fsdp=8,tensor=2 --batch 64 --grad-accum 2
+  hbmfit estimate llama3-8b --framework levanter --on v4-8 --batch 8 --seq 4096)",
+          .options = options(),
+          .run = run<estimate>};
+}
+
+Command plan_command() {
+  return {.name = "plan",
+          .summary = "What is the fastest set-up that fits? What is given is kept",
+          .examples = R"(  hbmfit plan step.mlir --on v3-8
+  hbmfit plan step.mlir                    the smallest slice of each kind
+  hbmfit plan llama3-70b --framework maxtext --on v5p-128 --batch 256 --seq 8192)",
+          .options = options(),
+          .run = run<plan>};
+}
+
+}  // namespace hbmfit::app

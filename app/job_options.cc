@@ -1,0 +1,46 @@
+#include "job_options.h"
+
+#include <algorithm>
+
+namespace hbmfit::app {
+
+std::vector<Option> with_job_options(std::vector<Option> own, bool takes_program) {
+  for (const JobOption& option : job_options()) {
+    if ((option.of == JobOption::Of::program && !takes_program) ||
+        std::ranges::count(own, option.name, &Option::name) > 0)
+      continue;
+    own.push_back({.name = std::string(option.name),
+                   .value_name = std::string(option.value_name),
+                   .help = std::string(option.help),
+                   .repeats = option.member.index() == 1});
+  }
+  return own;
+}
+
+JobOptions job_options_of(const Arguments& arguments) {
+  JobOptions options;
+  for (const JobOption& option : job_options()) {
+    const auto given = arguments.find(std::string(option.name));
+    if (given == arguments.end()) continue;
+    for (const std::string& value : given->second) give(options, option, value);
+  }
+  return options;
+}
+
+std::vector<std::string> take_dotted_options(std::vector<std::string>& words) {
+  std::vector<std::string> taken;
+  for (auto word = words.begin(); word != words.end();) {
+    const std::size_t equals = word->find('=');
+    if (!word->starts_with("--") || word->find('.') >= equals) {
+      ++word;
+      continue;
+    }
+    const bool has_value =
+        equals == std::string::npos && word + 1 != words.end() && !word[1].starts_with("--");
+    taken.insert(taken.end(), word, word + (has_value ? 2 : 1));
+    word = words.erase(word, word + (has_value ? 2 : 1));
+  }
+  return taken;
+}
+
+}  // namespace hbmfit::app

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "command.h"
+#include "hbmfit/api/job_options.h"
+
+namespace hbmfit::app {
+
+// Adds the settings of a job that the command does not have already; a program's own only if asked.
+std::vector<Option> with_job_options(std::vector<Option> own, bool takes_program);
+
+JobOptions job_options_of(const Arguments& arguments);
+
+// Takes Levanter's `--trainer.x V` and `--model.y=V` out of the words, which the parser would
+// refuse.
+std::vector<std::string> take_dotted_options(std::vector<std::string>& words);
+
+}  // namespace hbmfit::app

@@ -1,0 +1,102 @@
+#include "hbmfit/api/job.h"
+
+#include <charconv>
+
+#include <fmt/core.h>
+
+#include "hbmfit/api/argument.h"
+
+namespace hbmfit {
+namespace {
+
+double parse_fraction(std::string_view text) {
+  text = trim(text);
+  const bool is_percent = text.ends_with('%');
+  text.remove_suffix(is_percent ? 1 : 0);
+  double value = 0;
+  const auto [end, problem] = std::from_chars(text.begin(), text.end(), value);
+  value /= is_percent ? 100 : 1;
+  if (problem != std::errc() || end != text.end() || !(value >= 0.01 && value <= 1))
+    throw Error("expected a fraction up to 1, such as 0.9");
+  return value;
+}
+
+}  // namespace
+
+Bytes parse_capacity(std::string_view text) {
+  const auto size = parse_size(text);
+  if (!size || size->bytes < mib(1) || size->bytes > gib(1 << 20))
+    throw Error("expected a size with its unit, such as 24GiB");
+  return size->bytes;
+}
+
+std::int64_t parse_count(std::string_view text) {
+  std::string digits(trim(text));
+  std::erase_if(digits, [](char c) { return c == '_' || c == ','; });
+  const auto count = parse_integer(digits);
+  if (!count || *count < 1 || *count > std::int64_t{1} << 40)
+    throw Error("expected a whole number from 1 up");
+  return *count;
+}
+
+double usual_share(Backend backend, Framework framework) {
+  const bool has_pool = is_built_on_jax(framework) || framework == Framework::torch_xla;
+  return backend == Backend::gpu && has_pool ? 0.75 : 1;
+}
+
+Target target_of(const JobOptions& options, Framework framework,
+                 const std::optional<Slice>& slice) {
+  Target target{slice ? *slice : options.hardware ? parse_slice(*options.hardware) : Slice{}};
+  if (options.slices) target.slices = parse_slice_count(*options.slices);
+  devices_across(target.hardware, target.slices);  // refuses too many
+  constexpr double vllms_share = 0.9;
+  const double share =
+      options.mem_fraction ? read_argument("--mem-fraction", *options.mem_fraction, parse_fraction)
+      : options.memory     ? 1
+      : framework == Framework::vllm ? vllms_share
+                                     : usual_share(target.hardware.backend, framework);
+  if (options.memory) {
+    target.capacity = scale(read_argument("--memory", *options.memory, parse_capacity), share);
+  } else if (target.hardware.device != nullptr) {
+    target.capacity = scale(target.hardware.device->usable, share);
+  }
+  return target;
+}
+
+std::vector<std::string> hardware_arguments(const JobOptions& options, const Slice& slice) {
+  std::vector<std::string> words;
+  const auto add = [&](const char* option, const JobOptions::Text& text) {
+    if (text) words.insert(words.end(), {option, *text});
+  };
+  const bool is_given = options.hardware && parse_slice(*options.hardware).devices == slice.devices;
+  add("--on", is_given || slice.device == nullptr || !slice.devices
+                  ? options.hardware
+                  : fmt::format("{}:{}", slice.device->kind, *slice.devices));
+  add("--slices", options.slices);
+  add("--memory", options.memory);
+  add("--mem-fraction", options.mem_fraction);
+  add("--framework", options.framework);
+  return words;
+}
+
+Report report_of(Estimate estimate, const Target& target, Framework framework) {
+  Report report{.framework = framework,
+                .hardware = target.hardware,
+                .profile = std::move(estimate.profile),
+                .warnings = std::move(estimate.doubts)};
+  report.evidence.framework = framework;
+  report.evidence.backend = target.hardware.backend;
+  report.hardware.devices = devices_across(target.hardware, target.slices);
+  Profile& profile = report.profile;
+  if (!report.hardware.devices) report.hardware.devices = profile.devices.value_or(1);
+  profile.capacity = target.capacity;
+  const Bytes need = profile.program->total + profile.program->constants.value_or(Bytes{});
+  if (profile.capacity && need > *profile.capacity) profile.gap = need - *profile.capacity;
+  profile.gap_is_all = profile.gap.has_value();
+  report.verdict = verdict_on(profile);
+  report.diagnosis = diagnose({report.evidence, report.evidence.failure, profile, report.stage,
+                               framework, report.hardware});
+  return report;
+}
+
+}  // namespace hbmfit

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "hbmfit/api/estimate.h"
+#include "hbmfit/plan/estimate.h"
+
+// What `estimate` and `plan` do alike for a program and for a model. These throw Error.
+namespace hbmfit {
+
+// A size with its unit, as --memory takes it.
+Bytes parse_capacity(std::string_view text);
+
+// A whole number from 1 up, as --batch takes it.
+std::int64_t parse_count(std::string_view text);
+
+// Of a device's memory, unless the job says otherwise. JAX and PyTorch/XLA take three quarters of a
+// GPU.
+double usual_share(Backend backend, Framework framework);
+
+// From --on, --slices, --memory and --mem-fraction. `slice` stands in for --on. Without a kind of
+// device or --memory, it has no capacity.
+Target target_of(const JobOptions& options, Framework framework,
+                 const std::optional<Slice>& slice = {});
+
+// Those options again, for this slice.
+std::vector<std::string> hardware_arguments(const JobOptions& options, const Slice& slice);
+
+// With a verdict and findings, and the estimate's doubts as warnings. Its hardware counts the
+// devices of all slices.
+Report report_of(Estimate estimate, const Target& target, Framework framework);
+
+}  // namespace hbmfit

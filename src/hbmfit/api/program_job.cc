@@ -1,0 +1,390 @@
+#include "hbmfit/api/program_job.h"
+
+#include <cmath>
+
+#include <fmt/core.h>
+
+#include "hbmfit/api/argument.h"
+#include "hbmfit/api/job.h"
+#include "hbmfit/api/job_options.h"
+#include "hbmfit/hardware/topology.h"
+#include "hbmfit/memory/validate.h"
+#include "hbmfit/plan/program_search.h"
+#include "hbmfit/plan/program_wording.h"
+
+namespace hbmfit {
+namespace {
+
+constexpr std::size_t most_plans = 4;
+constexpr std::string_view assumes_gpu =
+    "No hardware is named, so this is what a GPU's compiler would do. Give `--on`.";
+
+struct ProgramJob {
+  Lowered lowered;
+  std::string input;
+  JobOptions options;
+  Framework framework = Framework::unknown;
+};
+
+void refuse_model_options(const JobOptions& options) {
+  for (const JobOption& option : job_options()) {
+    if (option.of == JobOption::Of::model && is_given(options, option))
+      throw Error(fmt::format("{} is for a model; a program has that built in, so lower it again",
+                              option.name));
+  }
+}
+
+// As a shell would have to be given them.
+std::string shell_words(std::vector<std::string> words) {
+  for (std::string& word : words) {
+    if (contains_any(word, {"(", "*", " "})) word = '"' + word + '"';
+  }
+  return join(words, " ");
+}
+
+// Every program here is XLA's, so where its author is unknown, JAX's pool is the safe guess.
+Framework presumed_framework(const Program& program) {
+  const Framework own = framework_of(program);
+  return own == Framework::unknown ? Framework::jax : own;
+}
+
+ProgramJob job_of(Program program, const std::string& input, const JobOptions& options) {
+  refuse_model_options(options);
+  const Framework framework =
+      options.framework ? parse_framework(*options.framework) : presumed_framework(program);
+  const auto prepared = [&] {
+    try {
+      return prepare(std::move(program));
+    } catch (const Error& error) {
+      throw Error(fmt::format("{}: {}", input, error.what()));
+    }
+  };
+  ProgramJob job{prepared(), input, options, framework};
+  if (options.batch_axis)
+    read_argument("--batch-axis", *options.batch_axis,
+                  [&](std::string_view axis) { set_batch_axis(job.lowered, axis); });
+  return job;
+}
+
+// What the options say; `grad_accum` is 0 if they do not.
+ProgramChanges given_changes(const ProgramJob& job, const Target& target) {
+  const JobOptions& options = job.options;
+  const auto devices = devices_across(target.hardware, target.slices);
+  ProgramChanges changes{
+      .grad_accum =
+          options.grad_accum ? read_argument("--grad-accum", *options.grad_accum, parse_count) : 0,
+      .shard = options.shard};
+  if (options.mesh) {
+    changes.mesh = read_argument("--mesh", *options.mesh, [&](std::string_view text) {
+      const Mesh mesh = parse_mesh(text, devices);
+      if (devices && product(mesh.sizes) != *devices)
+        throw Error(fmt::format("that is {}, and the hardware has {}",
+                                count_of(product(mesh.sizes), "device"), *devices));
+      return mesh_for(job.lowered, mesh);
+    });
+  }
+  if (options.batch && options.per_device_batch)
+    throw Error("give --batch or --per-device-batch, not both");
+  if (options.batch) changes.batch = read_argument("--batch", *options.batch, parse_count);
+  if (options.per_device_batch) {
+    changes.batch = checked_multiply(
+        read_argument("--per-device-batch", *options.per_device_batch, parse_count),
+        changes.mesh ? product(changes.mesh->sizes)
+                     : devices.value_or(job.lowered.graph.signature.devices));
+  }
+  for (const std::string& list : options.donate) {
+    for (const std::string_view name : split(list, ',')) changes.donate.emplace_back(trim(name));
+  }
+  return changes;
+}
+
+Setup setup_of(const Lowered& lowered, const compiler::Graph& graph,
+               const ProgramChanges& changes) {
+  Setup setup{.mesh = graph.signature.mesh, .grad_accum = changes.grad_accum};
+  if (lowered.batch && (lowered.batch->doubt.empty() || changes.batch || changes.grad_accum > 1)) {
+    setup.batch = changes.batch.value_or(lowered.batch->size);
+    setup.per_device_batch =
+        static_cast<double>(*setup.batch) / static_cast<double>(batch_ways(lowered, graph));
+    setup.batch_axis = lowered.batch->name;
+  }
+  return setup;
+}
+
+std::optional<std::string> idle_devices(const compiler::Graph& graph, const Target& target) {
+  const std::int64_t own = graph.signature.devices;
+  const auto devices = devices_across(target.hardware, target.slices);
+  if (!devices || own == *devices) return std::nullopt;
+  return fmt::format(
+      "The program runs on {}, not {}. `hbmfit plan`, or `estimate --mesh`, spreads it over those.",
+      count_of(own, "device"), *devices);
+}
+
+void warn_of_mesh(const ProgramJob& job, const compiler::Graph& graph, const Target& target,
+                  Report& report) {
+  if (auto warning = idle_devices(graph, target)) report.warnings.push_back(std::move(*warning));
+  if (target.hardware.backend == Backend::unknown) report.warnings.emplace_back(assumes_gpu);
+  const Mesh& mesh = graph.signature.mesh;
+  const std::uint32_t used = used_axes(graph);
+  for (std::size_t axis = 0; job.options.mesh && axis < mesh.sizes.size(); ++axis) {
+    if (mesh.sizes[axis] > 1 && ((used >> axis) & 1U) == 0) {
+      report.warnings.push_back(fmt::format(
+          "Nothing is sharded along '{}', so its devices all do the same work. See `--shard`.",
+          axis_name(mesh, axis)));
+    }
+  }
+}
+
+enum class Check { none, placement };
+
+Report report_on(const ProgramJob& job, const Target& target, const ProgramChanges& changes,
+                 Check check) {
+  const Changed program = changed(job.lowered, changes);
+  if (const auto devices = devices_across(target.hardware, target.slices);
+      devices && *devices < program.graph.signature.devices) {
+    throw Error(
+        fmt::format("{}: the program needs {} devices, and the hardware has {}; give --mesh for "
+                    "those, or try hbmfit plan",
+                    job.input, program.graph.signature.devices, *devices));
+  }
+  Prediction prediction = predict(program, target);
+  if (check == Check::placement) {
+    if (const auto fault = find_fault(
+            prediction.program, map_memory(prediction.program, std::nullopt, prediction.backend)))
+      prediction.doubts.push_back("This plan failed hbmfit's own check, so please report it: " +
+                                  *fault);
+  }
+  Setup setup = setup_of(job.lowered, program.graph, changes);
+  setup.step_seconds = prediction.step_seconds;
+  setup.settings = hardware_arguments(job.options, target.hardware);
+  if (job.options.batch_axis)
+    setup.settings.insert(setup.settings.end(), {"--batch-axis", *job.options.batch_axis});
+  if (job.options.module)
+    setup.settings.insert(setup.settings.end(), {"--module", *job.options.module});
+  for (std::string& word : as_arguments(changes)) setup.settings.push_back(std::move(word));
+
+  Report report =
+      report_of(estimate_of(std::move(prediction), job.lowered.program,
+                            job.options.whole_run ? Coverage::whole_run : Coverage::peak),
+                target, job.framework);
+  report.hardware.devices = program.graph.signature.devices;
+  report.modules = {{report.profile.name, job.input, report.profile.program->total}};
+  report.setup = std::move(setup);
+  warn_of_mesh(job, program.graph, target, report);
+  return report;
+}
+
+// The savings that the findings quote come from arithmetic on the peak. Where a fix is a change
+// that we can make, it is made, and the program estimated again.
+void measure_fixes(const ProgramJob& job, const Target& target, const ProgramChanges& given,
+                   Report& report) {
+  const Bytes total = report.profile.program->total;
+  for (Finding& finding : report.diagnosis.findings) {
+    std::erase_if(finding.fixes, [&](Fix& fix) {
+      ProgramChanges changes = given;
+      if (fix.change.action == Action::donate) {
+        for (std::string& name : donatable_arguments(job.lowered))
+          changes.donate.push_back(std::move(name));
+      } else if (fix.change.action == Action::accumulate_gradients) {
+        changes.grad_accum *= fix.change.factor;
+      } else if (fix.change.action == Action::smaller_batch && job.lowered.batch) {
+        changes.batch = std::max<std::int64_t>(
+            changes.batch.value_or(job.lowered.batch->size) / fix.change.factor, 1);
+      } else {
+        return false;
+      }
+      try {
+        const Bytes saved =
+            total - footprint_of(predict(changed(job.lowered, changes), target)).totals.total;
+        fix.saving = Saving{saved, saved};
+        return saved <= Bytes{};
+      } catch (const Error&) {
+        return false;  // a new trace may still make it
+      }
+    });
+  }
+}
+
+// The search's best on the same mesh and batch, which has been estimated as a whole.
+void find_remedy(const ProgramJob& job, const Target& target, ProgramChanges given,
+                 Report& report) {
+  if (!job.options.grad_accum) given.grad_accum = 0;
+  if (!given.mesh) given.mesh = job.lowered.graph.signature.mesh;
+  const Candidates found = search_program(job.lowered, target, given);
+  if (found.fitting.empty() || found.fitting.front().verdict != Verdict::fits ||
+      !report.profile.gap)
+    return;
+  const Candidate& best = found.fitting.front();
+  ProgramChanges added{
+      .grad_accum = job.options.grad_accum ? 1 : best.changes.grad_accum,
+      .donate = {best.changes.donate.begin() + std::ssize(given.donate), best.changes.donate.end()},
+      .shard = {best.changes.shard.begin() + std::ssize(given.shard), best.changes.shard.end()}};
+  const Action action = added.grad_accum > 1  ? Action::accumulate_gradients
+                        : added.shard.empty() ? Action::donate
+                                              : Action::shard_array;
+  const Bytes saved = report.profile.program->total - best.footprint.totals.total;
+  const std::vector<std::string> words = as_arguments(added);
+  const Fix fix{.change = {action, added.grad_accum},
+                .title = "Use " + summary_of(job.lowered, added),
+                .how = fmt::format("`hbmfit plan` prints the lines to paste. Estimated with `{}`.",
+                                   shell_words(words)),
+                .saving = Saving{saved, saved}};
+  report.diagnosis.remedy = Remedy{{fix}, *fix.saving, best.footprint.totals.total, Verdict::fits};
+  report.diagnosis.surer_remedy.reset();
+}
+
+class Planner {
+ public:
+  explicit Planner(const ProgramJob& job) : job_(job) {}
+
+  Report on_slice(const Target& target) {
+    const Candidates found = searched(target);
+    for (const Candidate& candidate : found.fitting) {
+      const bool is_worse = candidate.verdict != found.fitting.front().verdict;
+      if (search_.plans.size() < most_plans && !is_worse)
+        add_plan(target, candidate.changes, false);
+    }
+    ProgramChanges changes =
+        found.fitting.empty() ? found.leanest->changes : found.fitting.front().changes;
+    search_.largest_batch = largest_batch(job_.lowered, target, changes, search_.candidates);
+    const bool is_sure = !found.fitting.empty() && found.fitting.front().verdict == Verdict::fits;
+    if (!is_sure && search_.largest_batch && !job_.options.batch &&
+        !job_.options.per_device_batch) {
+      changes.batch = search_.largest_batch;
+      add_plan(target, changes, true);
+    }
+    return finish(target, found.leanest->changes);
+  }
+
+  Report on_smallest_slices(const Device* only) {
+    for (const Device& device : catalogue()) {
+      if (only == nullptr || &device == only) add_smallest(device);
+    }
+    if (!last_) throw Error(refusal_);
+    return finish(last_->first, last_->second);
+  }
+
+ private:
+  Candidates searched(const Target& target) {
+    Candidates found = search_program(job_.lowered, target, given_changes(job_, target));
+    search_.candidates += found.weighed;
+    return found;
+  }
+
+  void add_smallest(const Device& device) {
+    double state = 0;
+    for (const Id id : job_.lowered.graph.blocks[0].parameters)
+      state += job_.options.batch ? 0 : bytes_of(job_.lowered.graph[id]);
+    std::optional<Bytes> least;
+    const std::vector<std::int64_t> sizes = slice_sizes(device);
+    for (const std::int64_t count : sizes) {
+      const Target target =
+          target_of(job_.options, job_.framework, Slice{device.backend, &device, count});
+      if (state / static_cast<double>(count * target.slices) >
+              static_cast<double>(target.capacity->count) &&
+          count != sizes.back())
+        continue;
+      try {
+        const Candidates found = searched(target);
+        last_ = {target, found.leanest->changes};
+        if (!found.fitting.empty() && found.fitting.front().verdict == Verdict::fits)
+          return add_plan(target, found.fitting.front().changes, false);
+        // More devices have stopped helping.
+        if (least && found.leanest->footprint.totals.total > scale(*least, 0.95)) return;
+        least = found.leanest->footprint.totals.total;
+      } catch (const Error& error) {
+        refusal_ = error.what();
+      }
+    }
+  }
+
+  // Each at least twice the last.
+  static std::vector<std::int64_t> slice_sizes(const Device& device) {
+    constexpr std::int64_t most_gpus = 4096;
+    std::vector<std::int64_t> sizes;
+    for (std::int64_t count = 1; device.backend != Backend::tpu && count <= most_gpus; count *= 2)
+      sizes.push_back(count);
+    for (const ChipGrid& chips :
+         device.backend == Backend::tpu ? offered_slices(device) : std::vector<ChipGrid>()) {
+      const std::int64_t count = chip_count(chips) * device.devices_per_chip;
+      if (sizes.empty() || count >= 2 * sizes.back()) sizes.push_back(count);
+    }
+    return sizes;
+  }
+
+  void add_plan(const Target& target, const ProgramChanges& changes, bool changes_numerics) {
+    Report report = report_on(job_, target, changes, Check::placement);
+    search_.plans.push_back(
+        {summary_of(job_.lowered, changes), target.hardware, *report.setup, report.profile,
+         report.verdict, lines_to_paste(job_.lowered, changes, job_.framework), changes_numerics});
+    if (!best_) best_ = std::move(report);
+  }
+
+  Report finish(const Target& target, const ProgramChanges& leanest) {
+    if (!best_) {
+      best_ = report_on(job_, target, leanest, Check::none);
+      const Profile& profile = best_->profile;
+      const Row largest = rows_of(profile).front();
+      search_.obstacle = fmt::format(
+          "The leanest, with {}, needs {} of {}, and {} of that is {}.",
+          summary_of(job_.lowered, leanest), to_string(profile.program->total),
+          to_string(*profile.capacity), to_string(largest.bytes), name_of(largest.role));
+    }
+    best_->search = std::move(search_);
+    return std::move(*best_);
+  }
+
+  const ProgramJob& job_;
+  Search search_;
+  std::optional<Report> best_;
+  std::optional<std::pair<Target, ProgramChanges>> last_;  // the leanest of the last search
+  std::string refusal_;
+};
+
+}  // namespace
+
+Report estimate_program(Program lowered, const std::string& input, const JobOptions& options) {
+  const ProgramJob job = job_of(std::move(lowered), input, options);
+  const Target target = target_of(options, job.framework);
+  ProgramChanges changes = given_changes(job, target);
+  changes.grad_accum = std::max<std::int64_t>(changes.grad_accum, 1);
+  Report report = report_on(job, target, changes, Check::none);
+  if (report.profile.gap) {
+    measure_fixes(job, target, changes, report);
+    find_remedy(job, target, changes, report);
+  }
+  return report;
+}
+
+Report plan_program(Program lowered, const std::string& input, const JobOptions& options) {
+  const ProgramJob job = job_of(std::move(lowered), input, options);
+  Target target = target_of(options, job.framework);
+  const Slice& slice = target.hardware;
+  if (slice.backend == Backend::cpu && !target.capacity)
+    throw Error("--on: a CPU has no capacity of its own; add --memory");
+  if (slice.devices || (target.capacity && (slice.device == nullptr || options.mesh)))
+    return Planner(job).on_slice(target);
+  return Planner(job).on_smallest_slices(slice.device);
+}
+
+Module predicted_module(Program lowered, const std::string& input, Target target,
+                        Coverage coverage) {
+  const Framework framework = presumed_framework(lowered);
+  if (!target.capacity && target.hardware.device != nullptr)
+    target.capacity =
+        scale(target.hardware.device->usable, usual_share(target.hardware.backend, framework));
+  const Lowered program = prepare(std::move(lowered));
+  Estimate estimate = estimate_of(predict({program.graph}, target), program.program, coverage);
+  Module module{.summary = {estimate.profile.name, input, estimate.profile.program->total},
+                .backend = target.hardware.backend,
+                .framework = framework,
+                .profile = std::move(estimate.profile),
+                .setup = setup_of(program, program.graph, {}),
+                .warnings = std::move(estimate.doubts)};
+  module.setup->step_seconds = estimate.step_seconds;
+  if (auto warning = idle_devices(program.graph, target))
+    module.warnings.push_back(std::move(*warning));
+  if (target.hardware.backend == Backend::unknown) module.warnings.emplace_back(assumes_gpu);
+  return module;
+}
+
+}  // namespace hbmfit

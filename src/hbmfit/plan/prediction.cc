@@ -1,0 +1,158 @@
+#include "hbmfit/plan/prediction.h"
+
+#include <fmt/core.h>
+
+#include "hbmfit/base/text.h"
+#include "hbmfit/memory/memory_map.h"
+#include "hbmfit/plan/step_time.h"
+#include "hbmfit/transform/compiler/emit.h"
+#include "hbmfit/transform/compiler/import.h"
+
+namespace hbmfit {
+namespace {
+
+// How far the compiler's temporaries may be from ours, as shares of ours. See docs/estimates.md.
+struct Spread {
+  double under;
+  double over;
+};
+
+Spread spread_on(Backend backend) {
+  if (backend == Backend::gpu) return {0.2, 0.25};
+  return backend == Backend::tpu ? Spread{0.25, 0.3} : Spread{0.4, 1};
+}
+
+constexpr double spread_per_doubt = 0.15;
+
+compiler::Machine machine_of(const Target& target) {
+  const Device* const own = target.hardware.device;
+  const Backend backend =
+      target.hardware.backend == Backend::unknown ? Backend::gpu : target.hardware.backend;
+  const Device& device =
+      own != nullptr ? *own : *find_device(backend == Backend::tpu ? "v5e" : "h100");
+  compiler::Machine machine{backend, device.tile_rule, device.flops, device.memory_speed,
+                            device.link_speed};
+  if (target.capacity && backend != Backend::cpu)
+    machine.capacity = static_cast<double>(target.capacity->count);
+  return machine;
+}
+
+void add_range(const Prediction& prediction, ProgramTotals& totals) {
+  const compiler::Compilation& compilation = prediction.compilation;
+  const Spread spread = spread_on(prediction.backend);
+  const double doubt = spread_per_doubt * static_cast<double>(prediction.doubts.size());
+  totals.basis = Basis::estimated;
+  totals.slack = {};
+  totals.under = scale(*totals.temporaries, std::min(spread.under + doubt, 1.0));
+  totals.over = scale(*totals.temporaries, spread.over + doubt) +
+                scale({1}, compilation.unknown_bytes + compilation.recomputed / 2);
+}
+
+void mark_unsplit(const std::vector<Unsplit>& values, const compiler::Graph& whole,
+                  Profile& profile) {
+  for (Buffer& buffer : profile.buffers) {
+    const auto found = std::ranges::find_if(values, [&](const Unsplit& value) {
+      return whole[value.node].source->name == buffer.name && value.bytes <= buffer.bytes;
+    });
+    if (buffer.origin != Origin::temporary || found == values.end()) continue;
+    const compiler::Node& node = whole[found->node];
+    buffer.copies = found->copies;
+    buffer.finer_spec =
+        fmt::format("P{} on its {}", to_string(found->spec, whole.signature.mesh),
+                    to_string(Shape{node.type, {node.dims.begin(), node.dims.end()}}));
+  }
+}
+
+}  // namespace
+
+Prediction predict(const Changed& changed, const Target& target) {
+  const compiler::Machine machine = machine_of(target);
+  Prediction prediction{.compilation = compile(changed.graph, machine),
+                        .doubts = changed.doubts,
+                        .backend = machine.backend};
+  const compiler::Compilation& compilation = prediction.compilation;
+  prediction.program = program_of(compilation.scheduled, machine);
+  if (target.hardware.device != nullptr)
+    prediction.step_seconds = step_seconds(compilation, machine, target);
+  if (!compilation.unknown.empty()) {
+    prediction.doubts.push_back(fmt::format(
+        "There is no rule for {}, so {} arrays are taken to be whole on every device.",
+        join_words(compilation.unknown, "or"), compilation.unknown.size() == 1 ? "its" : "their"));
+  }
+  return prediction;
+}
+
+Footprint footprint_of(const Prediction& prediction) {
+  ProgramTotals totals =
+      totals_of(map_memory(prediction.program, std::nullopt, prediction.backend).assignment);
+  add_range(prediction, totals);
+  return {totals, prediction.step_seconds};
+}
+
+Estimate estimate_of(Prediction prediction, const Program& lowered, Coverage coverage) {
+  const std::vector<Unsplit> unsplit = unsplit_values(prediction);
+  prediction.program.name = lowered.name;
+  prediction.program.frames = lowered.frames;
+  Profile profile = profile_of({std::move(prediction.program)}, prediction.backend, {}, coverage);
+  profile.is_predicted = true;
+  mark_unsplit(unsplit, prediction.compilation.whole, profile);
+  add_range(prediction, *profile.program);
+  return {std::move(profile), prediction.step_seconds, std::move(prediction.doubts)};
+}
+
+Footprint footprint_of(const Program& lowered, const Target& target) {
+  return footprint_of(predict({compiler::import_program(lowered)}, target));
+}
+
+Estimate estimate_of(const Program& lowered, const Target& target, Coverage coverage) {
+  return estimate_of(predict({compiler::import_program(lowered)}, target), lowered, coverage);
+}
+
+std::vector<Unsplit> unsplit_values(const Prediction& prediction) {
+  using compiler::Op;
+  const auto& [whole, shardings, scheduled, recomputed, unknown, unknown_bytes] =
+      prediction.compilation;
+  const Mesh& mesh = whole.signature.mesh;
+  const bool is_manual = std::ranges::count(whole.nodes, Op::to_local, &compiler::Node::op) > 0;
+  std::vector<Unsplit> values;
+  for (const compiler::Block& block : scheduled.blocks) {
+    for (const Id id : block.nodes) {
+      const compiler::Node& local = scheduled[id];
+      if (is_manual || local.source == nullptr || local.source->whole == no_id ||
+          local.op == Op::parameter || local.op == Op::reshape ||
+          shardings.generated[local.source->whole])
+        continue;
+      const compiler::Node& node = whole[local.source->whole];
+      const compiler::Splits splits = splits_of(whole, shardings, local.source->whole);
+      compiler::Sizes dims = shardings.atoms.local(node.dims, splits);
+      if (node.results > 0 || node.op == Op::reshape || node.op == Op::broadcast ||
+          compiler::elements(local.dims) < compiler::elements(dims) || local.results > 0 ||
+          std::ranges::count(values, local.source->whole, &Unsplit::node) > 0 ||
+          bytes_of(local) < (1 << 20))
+        continue;
+      Unsplit value{local.source->whole, scale({1}, bytes_of(local)), 1,
+                    PartitionSpec(dims.size())};
+      for (std::size_t axis = 0; axis < mesh.sizes.size(); ++axis) {
+        const compiler::Split atoms = shardings.atoms.of_axis(axis);
+        auto d = std::ranges::find_if(splits,
+                                      [&](compiler::Split split) { return (split & atoms) != 0; }) -
+                 splits.begin();
+        if (d == std::ssize(dims) && atoms != 0) {
+          // The leading dimensions count independent problems, so splitting them costs least.
+          d = std::ranges::find_if(dims,
+                                   [&](std::int64_t n) { return n % mesh.sizes[axis] == 0; }) -
+              dims.begin();
+          if (d == std::ssize(dims)) continue;
+          dims[d] /= mesh.sizes[axis];
+          value.copies *= mesh.sizes[axis];
+        }
+        if (d < std::ssize(dims)) value.spec[d].push_back(axis);
+      }
+      if (value.copies > 1) values.push_back(std::move(value));
+    }
+  }
+  std::ranges::stable_sort(values, std::greater(), &Unsplit::bytes);
+  return values;
+}
+
+}  // namespace hbmfit

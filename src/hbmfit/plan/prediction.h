@@ -1,0 +1,36 @@
+#pragma once
+
+#include "hbmfit/plan/estimate.h"
+#include "hbmfit/transform/compiler/compile.h"
+#include "hbmfit/transform/what_if.h"
+
+// Estimates of a program that may have been changed.
+namespace hbmfit {
+
+// A value that takes much of a device's memory, although more devices could share it.
+struct Unsplit {
+  Id node = 0;  // in Compilation::whole
+  Bytes bytes{};
+  std::int64_t copies = 1;  // the devices that hold the same part of it
+  PartitionSpec spec{};     // that would split it further
+};
+
+struct Prediction {
+  compiler::Compilation compilation;
+  Program program;  // scheduled, for one device
+  std::optional<double> step_seconds{};
+  std::vector<std::string> doubts{};
+  Backend backend = Backend::gpu;
+};
+
+Prediction predict(const Changed& changed, const Target& target);
+
+Footprint footprint_of(const Prediction& prediction);
+
+// `lowered` gives the name and the source lines.
+Estimate estimate_of(Prediction prediction, const Program& lowered, Coverage coverage);
+
+// Largest first.
+std::vector<Unsplit> unsplit_values(const Prediction& prediction);
+
+}  // namespace hbmfit

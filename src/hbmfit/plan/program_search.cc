@@ -1,0 +1,376 @@
+#include "hbmfit/plan/program_search.h"
+
+#include <atomic>
+#include <cmath>
+#include <future>
+#include <thread>
+
+#include <fmt/core.h>
+
+#include "hbmfit/base/error.h"
+#include "hbmfit/base/text.h"
+#include "hbmfit/hardware/topology.h"
+
+namespace hbmfit {
+namespace {
+
+using compiler::Graph;
+using compiler::Node;
+
+constexpr std::size_t most_meshes = 48;
+constexpr int most_constraints = 6;
+constexpr double least_gain = 0.02;     // of the total, for a change to be worth making
+constexpr double price_of_edit = 0.02;  // of the step's time, so that simple plans win ties
+
+std::string_view top_of(std::string_view path) { return path.substr(0, path.find('.')); }
+
+const Node& argument_at(const Graph& graph, std::size_t number) {
+  return graph[graph.blocks[0].parameters[number]];
+}
+
+// The shortest names that cover the chosen arguments and no others.
+template <typename IsChosen>
+std::vector<std::string> names_for(const Lowered& lowered, IsChosen is_chosen) {
+  std::vector<std::string> names;
+  for (std::size_t i = 0; i < lowered.arguments.size(); ++i) {
+    const std::string& path = lowered.arguments[i].path;
+    const auto is_under = [](std::string_view whole, std::string_view part) {
+      return whole.starts_with(part) && (whole.size() == part.size() || whole[part.size()] == '.');
+    };
+    if (!is_chosen(i) || argument_at(lowered.graph, i).dims.empty() ||
+        std::ranges::any_of(names, [&](const std::string& name) { return is_under(path, name); }))
+      continue;
+    std::string_view name = top_of(path);
+    const auto covers_others = [&] {
+      for (std::size_t k = 0; k < lowered.arguments.size(); ++k) {
+        if (!is_chosen(k) && !argument_at(lowered.graph, k).dims.empty() &&
+            is_under(lowered.arguments[k].path, name))
+          return true;
+      }
+      return false;
+    };
+    while (name.size() < path.size() && covers_others())
+      name = std::string_view(path).substr(0, path.find('.', name.size() + 1));
+    names.emplace_back(name);
+  }
+  return names;
+}
+
+void add_meshes(Mesh& mesh, std::span<const std::size_t> axes, std::int64_t left,
+                std::vector<Mesh>& meshes) {
+  for (const std::int64_t size : axes.size() == 1 ? std::vector{left} : divisors(left)) {
+    mesh.sizes[axes[0]] = size;
+    if (axes.size() == 1) {
+      meshes.push_back(mesh);
+    } else {
+      add_meshes(mesh, axes.subspan(1), left / size, meshes);
+    }
+  }
+}
+
+// Those most like the program's own come first. Only the axes that it uses are varied, and of
+// those the ones that it has given devices, if there are any.
+std::vector<Mesh> meshes_over(const Lowered& lowered, std::int64_t devices) {
+  constexpr std::size_t most_axes = 5;
+  const Mesh& own = lowered.graph.signature.mesh;
+  if (own.sizes.empty()) return {devices == 1 ? own : Mesh{{devices}, {"data"}}};
+  const std::uint32_t used = used_axes(lowered.graph);
+  std::vector<std::size_t> axes;
+  for (const std::int64_t least : {2, 1}) {
+    for (std::size_t axis = 0; axis < own.sizes.size() && axes.size() < most_axes; ++axis) {
+      if (own.sizes[axis] >= least && ((used >> axis) & 1U) != 0) axes.push_back(axis);
+    }
+    if (!axes.empty()) break;
+  }
+  if (axes.empty()) axes.push_back(0);
+  std::vector<Mesh> meshes;
+  Mesh mesh{MeshSizes(own.sizes.size(), 1), own.names};
+  add_meshes(mesh, axes, devices, meshes);
+  std::ranges::stable_sort(meshes, {}, [&](const Mesh& other) {
+    double distance = 0;
+    for (std::size_t axis = 0; axis < own.sizes.size(); ++axis)
+      distance += std::abs(
+          std::log2(static_cast<double>(other.sizes[axis]) / static_cast<double>(own.sizes[axis])));
+    return distance;
+  });
+  meshes.resize(std::min(meshes.size(), most_meshes));
+  return meshes;
+}
+
+// On one mesh.
+class Climber {
+ public:
+  Climber(const Lowered& lowered, const Target& target, const ProgramChanges& given)
+      : lowered_(lowered), target_(target), may_accumulate_(given.grad_accum == 0) {}
+
+  // Throws Error if the program cannot be given this mesh at all.
+  Candidates run(ProgramChanges changes) {
+    changes.grad_accum = std::max<std::int64_t>(changes.grad_accum, 1);
+    if (changes.shard.empty()) split_batch(changes);
+    Step step = weigh(changes);
+    if (!fits(step)) {
+      for (std::string& name : donatable_arguments(lowered_))
+        changes.donate.push_back(std::move(name));
+      if (changes.donate != step.candidate.changes.donate) improve(step, changes);
+    }
+    if (!fits(step)) {
+      Step sharded = step;
+      if (split_state(sharded)) climb(std::move(sharded));
+    }
+    climb(std::move(step));
+    return std::move(found_);
+  }
+
+ private:
+  struct Step {
+    Candidate candidate;
+    std::vector<std::string> constraints;  // worth trying next
+  };
+
+  static bool fits(const Step& step) { return step.candidate.verdict == Verdict::fits; }
+
+  Step weigh(const ProgramChanges& changes) {
+    const Prediction prediction = predict(changed(lowered_, changes), target_);
+    const Footprint footprint = footprint_of(prediction);
+    Step step{{changes, footprint, verdict_on(footprint.totals, *target_.capacity)}, {}};
+    const Graph& whole = prediction.compilation.whole;
+    for (const Unsplit& value : unsplit_values(prediction)) {
+      if (step.constraints.size() == 2 || ratio(value.bytes, footprint.totals.total) < least_gain)
+        break;
+      step.constraints.push_back(fmt::format("%{}={}", whole[value.node].source->name,
+                                             to_string(value.spec, whole.signature.mesh)));
+    }
+    ++found_.weighed;
+    if (!found_.leanest || footprint.totals.total < found_.leanest->footprint.totals.total)
+      found_.leanest = step.candidate;
+    return step;
+  }
+
+  // Takes the changes if they can be made, and fit or save enough.
+  bool improve(Step& step, const ProgramChanges& changes) {
+    try {
+      Step next = weigh(changes);
+      const Bytes before = step.candidate.footprint.totals.total;
+      if (!fits(next) && next.candidate.footprint.totals.total > scale(before, 1 - least_gain))
+        return false;
+      step = std::move(next);
+      return true;
+    } catch (const Error&) {
+      return false;
+    }
+  }
+
+  // Axes that the program has no use for take the batch.
+  void split_batch(ProgramChanges& changes) const {
+    const Graph& graph = lowered_.graph;
+    const Mesh& mesh = changes.mesh.value_or(graph.signature.mesh);
+    const std::uint32_t used = used_axes(graph);
+    for (std::size_t i = 0; lowered_.batch && i < lowered_.arguments.size(); ++i) {
+      const Id id = graph.blocks[0].parameters[i];
+      PartitionSpec spec = partition_spec_of(graph[id]);
+      std::int64_t left = changes.batch.value_or(lowered_.batch->size);
+      for (std::int64_t d = 0; d < std::ssize(spec); ++d) {
+        for (std::size_t axis = 0;
+             reaches(lowered_.batch->reach, {id, d}) && axis < mesh.sizes.size(); ++axis) {
+          if (((used >> axis) & 1U) != 0 || mesh.sizes[axis] == 1 || left % mesh.sizes[axis] != 0)
+            continue;
+          spec[d].push_back(axis);
+          left /= mesh.sizes[axis];
+        }
+        if (spec == partition_spec_of(graph[id])) continue;
+        changes.shard.push_back(
+            fmt::format("{}={}", lowered_.arguments[i].path, to_string(spec, mesh)));
+        break;
+      }
+    }
+  }
+
+  bool split_state(Step& step) {
+    ProgramChanges changes = step.candidate.changes;
+    const Mesh mesh = changes.mesh.value_or(lowered_.graph.signature.mesh);
+    const auto is_state_argument = [&](std::size_t i) {
+      return is_state(lowered_.arguments[i].role);
+    };
+    std::vector<std::string> idle;
+    for (std::size_t axis = 0; axis < mesh.sizes.size(); ++axis) {
+      double whole = 0;
+      double all = 0;
+      for (std::size_t i = 0; i < lowered_.arguments.size(); ++i) {
+        const Node& node = argument_at(lowered_.graph, i);
+        const auto has_axis = [&](const auto& group) {
+          return std::ranges::count(group, axis) > 0;
+        };
+        all += is_state_argument(i) ? bytes_of(node) : 0;
+        whole += is_state_argument(i) && std::ranges::none_of(partition_spec_of(node), has_axis)
+                     ? bytes_of(node)
+                     : 0;
+      }
+      if (mesh.sizes[axis] > 1 && whole > all * least_gain) idle.push_back(axis_name(mesh, axis));
+    }
+    if (idle.empty()) return false;
+    for (const std::string& name : names_for(lowered_, is_state_argument))
+      changes.shard.push_back(fmt::format("{}=largest({})", name, join(idle, ",")));
+    return improve(step, changes);
+  }
+
+  void constrain(Step& step) {
+    for (int round = 0; round < most_constraints && !fits(step); ++round) {
+      const Step before = step;
+      const auto helps = [&](const std::string& constraint) {
+        ProgramChanges changes = before.candidate.changes;
+        changes.shard.push_back(constraint);
+        return improve(step, changes);
+      };
+      if (std::ranges::none_of(before.constraints, helps)) return;
+    }
+  }
+
+  // The fewest steps, of those that about halve the last.
+  void accumulate(Step& step) {
+    if (!may_accumulate_ || !lowered_.batch) return;
+    ProgramChanges changes = step.candidate.changes;
+    const std::int64_t each = changes.batch.value_or(lowered_.batch->size) /
+                              batch_ways(lowered_, changed(lowered_, changes).graph);
+    constexpr int most_misses = 2;
+    int misses = 0;
+    for (const std::int64_t steps : divisors(std::max<std::int64_t>(each, 1))) {
+      if (fits(step) || misses == most_misses) return;
+      if (steps < 2 * changes.grad_accum && steps != each) continue;
+      changes.grad_accum = steps;
+      if (steps > 1 && !improve(step, changes)) ++misses;
+    }
+  }
+
+  void keep(const Step& step) {
+    if (step.candidate.verdict != Verdict::does_not_fit) found_.fitting.push_back(step.candidate);
+  }
+
+  // Accumulation needs no knowledge of the program's insides, so it is also tried alone.
+  void climb(Step step) {
+    if (fits(step)) return keep(step);
+    Step constrained = step;
+    constrain(constrained);
+    if (constrained.candidate.changes.shard != step.candidate.changes.shard) {
+      accumulate(constrained);
+      keep(constrained);
+    }
+    accumulate(step);
+    keep(step);
+  }
+
+  const Lowered& lowered_;
+  const Target& target_;
+  bool may_accumulate_;
+  Candidates found_;
+};
+
+double cost_of(const Candidate& candidate, const Lowered& lowered) {
+  const ProgramChanges& changes = candidate.changes;
+  const bool remeshes = changes.mesh && *changes.mesh != lowered.graph.signature.mesh;
+  const auto edits = std::min<std::size_t>(changes.shard.size(), 8) +
+                     (changes.donate.empty() ? 0 : 1) + (changes.grad_accum > 1 ? 1 : 0) +
+                     (remeshes ? 1 : 0);
+  return candidate.footprint.step_seconds.value_or(1) *
+         (1 + price_of_edit * static_cast<double>(edits));
+}
+
+}  // namespace
+
+Candidates search_program(const Lowered& lowered, const Target& target,
+                          const ProgramChanges& given) {
+  const Mesh& own = lowered.graph.signature.mesh;
+  const std::int64_t replicas = lowered.graph.signature.devices / product(own.sizes);
+  const std::int64_t devices =
+      devices_across(target.hardware, target.slices).value_or(product(own.sizes) * replicas);
+  const std::vector<Mesh> meshes =
+      given.mesh ? std::vector{*given.mesh}
+                 : meshes_over(lowered, std::max<std::int64_t>(devices / replicas, 1));
+
+  std::vector<Candidates> found(meshes.size());
+  std::vector<std::string> refusals(meshes.size());
+  std::atomic<std::size_t> next = 0;
+  const auto work = [&] {
+    for (std::size_t m = next++; m < meshes.size(); m = next++) {
+      ProgramChanges changes = given;
+      if (!meshes[m].sizes.empty()) changes.mesh = meshes[m];
+      try {
+        found[m] = Climber(lowered, target, given).run(std::move(changes));
+      } catch (const Error& error) {
+        refusals[m] = error.what();
+      }
+    }
+  };
+  std::vector<std::future<void>> helpers;
+  while (helpers.size() + 1 <
+         std::min<std::size_t>({meshes.size(), std::thread::hardware_concurrency(), 8}))
+    helpers.push_back(std::async(std::launch::async | std::launch::deferred, work));
+  work();
+  for (std::future<void>& helper : helpers) helper.get();
+
+  Candidates all;
+  for (Candidates& one : found) {
+    std::ranges::move(one.fitting, std::back_inserter(all.fitting));
+    all.weighed += one.weighed;
+    if (one.leanest &&
+        (!all.leanest || one.leanest->footprint.totals.total < all.leanest->footprint.totals.total))
+      all.leanest = std::move(one.leanest);
+  }
+  if (!all.leanest) throw Error(refusals.front());
+  std::ranges::stable_sort(all.fitting, {}, [&](const Candidate& c) {
+    return std::pair(c.verdict, cost_of(c, lowered));
+  });
+  return all;
+}
+
+std::optional<std::int64_t> largest_batch(const Lowered& lowered, const Target& target,
+                                          ProgramChanges changes, std::int64_t& weighed) {
+  if (!lowered.batch || !lowered.batch->doubt.empty()) return std::nullopt;
+  const std::int64_t unit =
+      batch_ways(lowered, changed(lowered, changes).graph) * changes.grad_accum;
+  const std::int64_t start =
+      std::max<std::int64_t>(changes.batch.value_or(lowered.batch->size) / unit, 1);
+  bool is_fixed = false;
+  const auto fits = [&](std::int64_t units) {
+    changes.batch = units * unit;
+    ++weighed;
+    try {
+      return verdict_on(footprint_of(predict(changed(lowered, changes), target)).totals,
+                        *target.capacity) == Verdict::fits;
+    } catch (const Error&) {
+      is_fixed = is_fixed || units == 2 * start;
+      return false;
+    }
+  };
+  constexpr std::int64_t most_units = std::int64_t{1} << 24;
+  std::int64_t good = 0;
+  std::int64_t bad = start;
+  for (; bad < most_units && fits(bad); bad *= 2) good = bad;
+  if (is_fixed || bad >= most_units) return std::nullopt;
+  while (bad - good > 1) {
+    const std::int64_t middle = good + (bad - good) / 2;
+    (fits(middle) ? good : bad) = middle;
+  }
+  // A larger batch may pad less, or be scheduled otherwise.
+  for (const std::int64_t units : {bad + 1, bad + 2, round_up(bad + 3, 8)}) {
+    if (fits(units)) good = units;
+  }
+  return good == 0 ? std::nullopt : std::optional(good * unit);
+}
+
+std::int64_t batch_ways(const Lowered& lowered, const Graph& changed) {
+  const compiler::Dimension seed = lowered.batch->seeds.front();
+  const Node& argument = argument_at(changed, lowered.graph[seed.node].number);
+  if (argument.spec == nullptr) return 1;
+  const compiler::Atoms atoms(changed.signature.mesh);
+  return atoms.ways(atoms.of_spec(*argument.spec, argument.dims.size())[seed.number]);
+}
+
+std::vector<std::string> donatable_arguments(const Lowered& lowered) {
+  const compiler::Signature& signature = lowered.graph.signature;
+  return names_for(lowered, [&](std::size_t i) {
+    const Id result = lowered.arguments[i].result;
+    return result != no_id && !signature.donors[i] && signature.aliases[result] == no_id;
+  });
+}
+
+}  // namespace hbmfit

@@ -1,0 +1,148 @@
+#include "hbmfit/plan/program_wording.h"
+
+#include <fmt/core.h>
+
+#include "hbmfit/base/text.h"
+#include "hbmfit/program/source_line.h"
+
+namespace hbmfit {
+namespace {
+
+constexpr std::string_view spreading = "largest";
+
+std::string_view target_of(std::string_view rule) { return trim(rule.substr(0, rule.find('='))); }
+std::string_view spec_of(std::string_view rule) { return trim(rule.substr(rule.find('=') + 1)); }
+
+std::string quoted_tuple(const std::vector<std::string>& names) {
+  std::vector<std::string> quoted;
+  quoted.reserve(names.size());
+  for (const std::string& name : names) quoted.push_back("'" + name + "'");
+  return python_tuple(quoted);
+}
+
+std::string mesh_line(const Mesh& mesh, bool is_torch) {
+  std::vector<std::string> sizes;
+  std::vector<std::string> names;
+  for (std::size_t axis = 0; axis < mesh.sizes.size(); ++axis) {
+    sizes.push_back(std::to_string(mesh.sizes[axis]));
+    names.push_back(axis_name(mesh, axis));
+  }
+  if (is_torch)
+    return fmt::format("mesh = xs.Mesh(range({}), {}, {})", product(mesh.sizes),
+                       python_tuple(sizes), quoted_tuple(names));
+  return fmt::format("mesh = Mesh(mesh_utils.create_device_mesh({}), {})", python_tuple(sizes),
+                     quoted_tuple(names));
+}
+
+// "the f32[32,21600,21600] of model.py:31"
+std::string value_called(const Lowered& lowered, std::string_view name) {
+  const auto& nodes = lowered.graph.nodes;
+  const auto node = std::ranges::find_if(nodes, [&](const compiler::Node& n) {
+    return n.source != nullptr && n.source->name == name;
+  });
+  const std::string line = source_line(lowered.program, node->source->frame);
+  return fmt::format("the {} of {}",
+                     to_string(Shape{node->type, {node->dims.begin(), node->dims.end()}}),
+                     line.empty() ? place_of(lowered, *node) : line);
+}
+
+// What stands for an argument in code, where its path is no expression that we can know.
+std::string placed(std::string_view target, std::string_view spec, bool is_torch) {
+  const bool is_name = !contains_any(target, {".", "*"}) && !is_digit(target.front());
+  const std::string_view name = is_name ? target : "x";
+  const std::string remark = is_name ? "" : fmt::format("  # argument {}", target);
+  return is_torch ? fmt::format("xs.mark_sharding({}, mesh, {}){}", name, spec, remark)
+                  : fmt::format("{0} = jax.device_put({0}, NamedSharding(mesh, P{1})){2}", name,
+                                spec, remark);
+}
+
+void add_spreading(const std::vector<std::string>& targets, std::string_view axes, bool is_torch,
+                   std::vector<std::string>& lines) {
+  constexpr std::size_t most_named = 4;
+  const std::string what =
+      targets.size() > most_named ? "the weights and optimizer state" : join_words(targets, "and");
+  lines.push_back(fmt::format(
+      "# Split each array of {} along {}, on its largest dimension that divides:", what, axes));
+  lines.emplace_back(
+      is_torch ? "xs.mark_sharding(array, mesh, spec)"
+               : "jax.jit(step, in_shardings=..., out_shardings=...)  # the same for both");
+}
+
+}  // namespace
+
+std::string summary_of(const Lowered& lowered, const ProgramChanges& changes) {
+  std::vector<std::string> parts;
+  if (changes.mesh && *changes.mesh != lowered.graph.signature.mesh)
+    parts.push_back("mesh " + to_string(*changes.mesh));
+  if (changes.batch && lowered.batch && *changes.batch != lowered.batch->size)
+    parts.push_back(fmt::format("batch {}", *changes.batch));
+  if (!changes.donate.empty()) parts.emplace_back("donation");
+  const auto spreads = std::ranges::count_if(
+      changes.shard, [](std::string_view rule) { return spec_of(rule).starts_with(spreading); });
+  const auto constraints = std::ranges::count_if(
+      changes.shard, [](std::string_view rule) { return target_of(rule).starts_with('%'); });
+  if (spreads + constraints < std::ssize(changes.shard)) parts.emplace_back("sharded inputs");
+  if (spreads > 0) parts.emplace_back("sharded state");
+  if (constraints > 0) parts.push_back(count_of(constraints, "sharding constraint"));
+  if (changes.grad_accum > 1)
+    parts.push_back(fmt::format("{} {}", changes.grad_accum,
+                                lowered.is_training ? "accumulation steps" : "microbatches"));
+  return parts.empty() ? "the program as it is" : join_words(parts, "and");
+}
+
+std::vector<std::string> lines_to_paste(const Lowered& lowered, const ProgramChanges& changes,
+                                        Framework framework) {
+  const bool is_torch = framework == Framework::torch_xla;
+  const Mesh mesh = changes.mesh.value_or(lowered.graph.signature.mesh);
+  std::vector<std::string> lines;
+  if (mesh != lowered.graph.signature.mesh) lines.push_back(mesh_line(mesh, is_torch));
+  if (changes.batch && lowered.batch && *changes.batch != lowered.batch->size)
+    lines.push_back(fmt::format("batch_size = {}", *changes.batch));
+  std::vector<std::string> spread;
+  std::string_view axes;
+  for (const std::string& rule : changes.shard) {
+    const std::string_view target = target_of(rule);
+    if (spec_of(rule).starts_with(spreading)) {
+      spread.emplace_back(target);
+      axes = spec_of(rule).substr(spreading.size());
+      continue;
+    }
+    const std::string spec = to_string(parse_partition_spec(spec_of(rule), mesh), mesh);
+    if (!target.starts_with('%')) {
+      lines.push_back(placed(target, spec, is_torch));
+      continue;
+    }
+    lines.push_back(fmt::format("# x is {}", value_called(lowered, target.substr(1))));
+    lines.push_back(
+        is_torch ? placed("x", spec, true)
+                 : fmt::format("x = jax.lax.with_sharding_constraint(x, NamedSharding(mesh, P{}))",
+                               spec));
+  }
+  if (!spread.empty()) add_spreading(spread, axes, is_torch, lines);
+  if (!changes.donate.empty()) {
+    const bool are_names = std::ranges::none_of(changes.donate, [](const std::string& name) {
+      return contains_any(name, {".", "*"}) || is_digit(name.front());
+    });
+    lines.push_back(
+        is_torch ? "# Update the state in place, and end the step with torch_xla.sync()."
+        : are_names
+            ? fmt::format("step = jax.jit(step, donate_argnames={})", quoted_tuple(changes.donate))
+            : fmt::format("step = jax.jit(step, donate_argnums=...)  # those that hold {}",
+                          join_words(changes.donate, "and")));
+  }
+  if (changes.grad_accum > 1 && is_torch) {
+    lines.push_back(
+        fmt::format("for part in batch.chunk({}): ...; torch_xla.sync()", changes.grad_accum));
+  } else if (changes.grad_accum > 1) {
+    lines.push_back(fmt::format(
+        "parts = jax.tree.map(lambda x: x.reshape(-1, {}, *x.shape[1:]).swapaxes(0, 1), batch)",
+        changes.grad_accum));
+    lines.emplace_back(lowered.is_training
+                           ? "grads, _ = jax.lax.scan(lambda total, part: (jax.tree.map(jnp.add, "
+                             "total, grad(params, part)), None), zeros, parts)"
+                           : "results = jax.lax.map(forward, parts)");
+  }
+  return lines;
+}
+
+}  // namespace hbmfit

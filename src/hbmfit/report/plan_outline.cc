@@ -1,0 +1,90 @@
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "hbmfit/base/text.h"
+#include "hbmfit/report/outline.h"
+
+namespace hbmfit {
+namespace {
+
+std::string slice_of(const Slice& slice) {
+  return slice.device != nullptr && slice.devices ? slice_name(*slice.device, *slice.devices) : "";
+}
+
+std::string largest_roles(const Profile& profile) {
+  constexpr std::size_t most = 4;
+  std::vector<std::string> parts;
+  for (const auto& [role, bytes] : rows_of(profile)) {
+    if (parts.size() < most && ratio(bytes, total_of(profile)) >= 0.01)
+      parts.push_back(fmt::format("{} {}", name_of(role), to_string(bytes)));
+  }
+  return join(parts, ", ");
+}
+
+Item item_for(const Plan& plan, bool names_slice) {
+  const Bytes total = total_of(plan.profile);
+  std::vector<std::string> facts = {"about " + to_string(total)};
+  if (plan.verdict == Verdict::fits && plan.profile.capacity)
+    facts.back() += fmt::format(", with {} to spare", to_string(*plan.profile.capacity - total));
+  if (plan.verdict == Verdict::too_close) facts.back() += ", too close to call";
+  if (plan.setup.step_seconds)
+    facts.push_back(fmt::format("{} a step at best", duration(*plan.setup.step_seconds)));
+  if (plan.changes_numerics) facts.emplace_back("changes the numerics");
+  std::string lead = names_slice ? fmt::format("{}, {}:", slice_of(plan.hardware), plan.summary)
+                                 : plan.summary + ":";
+  return {std::move(lead), join(facts, "; "), {largest_roles(plan.profile)}, plan.how};
+}
+
+}  // namespace
+
+std::string duration(double seconds) {
+  return seconds < 0.9995 ? fmt::format("{:.3g} ms", seconds * 1e3)
+         : seconds < 100  ? fmt::format("{:.3g} s", seconds)
+                          : fmt::format("{:.0f} s", seconds);
+}
+
+std::vector<std::string> facts_of(const Setup& setup) {
+  std::vector<std::string> facts;
+  if (product(setup.mesh.sizes) > 1) facts.push_back("mesh " + to_string(setup.mesh));
+  if (setup.batch) {
+    facts.push_back(fmt::format("batch {}{}", *setup.batch,
+                                setup.batch_axis.empty() ? "" : " along " + setup.batch_axis));
+    if (setup.per_device_batch && *setup.per_device_batch != static_cast<double>(*setup.batch))
+      facts.push_back(fmt::format("{:g} on each device", *setup.per_device_batch));
+  }
+  if (setup.grad_accum > 1)
+    facts.push_back(fmt::format("in {} accumulation steps", setup.grad_accum));
+  if (setup.step_seconds)
+    facts.push_back(fmt::format("{} a step at best", duration(*setup.step_seconds)));
+  return facts;
+}
+
+void add_plans(const Report& report, Outline& outline) {
+  const Search& search = *report.search;
+  if (search.plans.empty()) {
+    outline.headline = "No set-up was found that fits. " + search.obstacle;
+    outline.is_failure = true;
+    return;
+  }
+  const Plan& best = search.plans.front();
+  const bool slices_differ = std::ranges::any_of(search.plans, [&](const Plan& plan) {
+    return slice_of(plan.hardware) != slice_of(best.hardware);
+  });
+  Section plans{
+      .heading = slices_differ ? "The smallest slice of each kind" : "Plans, fastest first",
+      .numbered = true,
+      .conclusion = fmt::format("{} weighed.", count_of(search.candidates, "set-up"))};
+  for (const Plan& plan : search.plans) plans.items.push_back(item_for(plan, slices_differ));
+  if (search.largest_batch)
+    plans.conclusion += fmt::format(" The largest batch that fits is {}.", *search.largest_batch);
+  if (!search.obstacle.empty()) plans.introduction = search.obstacle;
+  outline.headline =
+      fmt::format("Best plan{}: {}. {}",
+                  slice_of(best.hardware).empty() ? "" : " on " + slice_of(best.hardware),
+                  best.summary, outline.headline);
+  outline.main_cause.clear();
+  outline.sections = {std::move(plans)};
+}
+
+}  // namespace hbmfit

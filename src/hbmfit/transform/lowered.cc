@@ -1,0 +1,218 @@
+#include "hbmfit/transform/lowered.h"
+
+#include <map>
+
+#include <fmt/core.h>
+
+#include "hbmfit/base/error.h"
+#include "hbmfit/base/text.h"
+#include "hbmfit/program/lineage.h"
+#include "hbmfit/program/source_line.h"
+#include "hbmfit/transform/compiler/import.h"
+
+namespace hbmfit {
+namespace {
+
+using compiler::Dimension;
+using compiler::Graph;
+using compiler::Node;
+
+// "state['layers'][3]" and "state.layers.3" are the same path.
+std::string dotted(std::string_view name) {
+  std::string path;
+  for (const char c : trim(name)) {
+    if (c != '\'' && c != '"' && c != ']' && c != '\\') path += c == '[' ? '.' : c;
+  }
+  return path;
+}
+
+// Whether the pattern is the path, or a leading part of it up to a dot.
+bool matches(std::string_view pattern, std::string_view path) {
+  const std::vector<std::string_view> pieces = split(pattern, '*');
+  if (pieces.empty() || !path.starts_with(pieces.front())) return false;
+  path.remove_prefix(pieces.front().size());
+  const auto ends_here = [](std::string_view rest) { return rest.empty() || rest.front() == '.'; };
+  for (std::size_t i = 1; i < pieces.size(); ++i) {
+    const bool is_last = i + 1 == pieces.size();
+    std::size_t at = path.find(pieces[i]);
+    while (is_last && at != std::string_view::npos &&
+           !ends_here(path.substr(at + pieces[i].size())))
+      at = path.find(pieces[i], at + 1);
+    if (at == std::string_view::npos) return false;
+    path.remove_prefix(at + pieces[i].size());
+  }
+  return ends_here(path);
+}
+
+void name_arguments(Lowered& lowered) {
+  const Graph& graph = lowered.graph;
+  std::map<std::string, int> counts;
+  for (const Id id : graph.blocks[0].parameters) {
+    lowered.arguments.push_back({dotted(graph[id].source->op_name)});
+    ++counts[lowered.arguments.back().path];
+  }
+  for (std::size_t i = 0; i < lowered.arguments.size(); ++i) {
+    std::string& path = lowered.arguments[i].path;
+    if (path.empty() || counts[path] > 1 || contains_any(path, {",", "="}))
+      path = std::to_string(i);
+  }
+}
+
+void find_roles(Lowered& lowered) {
+  const Lineage lineage = lineage_of(lowered.program);
+  std::vector<Argument> arguments = lineage.arguments;
+  std::ranges::stable_sort(arguments, {}, [&](const Argument& argument) {
+    return lineage.graph.nodes[argument.node].instruction->number;
+  });
+  for (std::size_t i = 0; i < arguments.size(); ++i) lowered.arguments[i].role = arguments[i].role;
+  lowered.is_training = lineage.is_training;
+}
+
+// As JAX pairs donations: by shape, in order.
+void pair_with_results(Lowered& lowered) {
+  const Graph& graph = lowered.graph;
+  const compiler::Block& entry = graph.blocks[0];
+  const auto shape_of = [&](Id id) {
+    return std::pair(graph[id].type.name,
+                     compiler::Sizes(graph[id].dims.begin(), graph[id].dims.end()));
+  };
+  std::multimap<decltype(shape_of(0)), Id> unpaired;
+  for (Id i = 0; i < std::ssize(entry.results); ++i) {
+    if (const Id number = graph.signature.aliases[i]; number != no_id) {
+      lowered.arguments[number].result = i;
+    } else {
+      unpaired.emplace(shape_of(entry.results[i]), i);
+    }
+  }
+  for (std::size_t i = 0; i < entry.parameters.size(); ++i) {
+    const auto [first, last] = unpaired.equal_range(shape_of(entry.parameters[i]));
+    if (first == last || lowered.arguments[i].result != no_id) continue;
+    lowered.arguments[i].result = first->second;
+    unpaired.erase(first);
+  }
+}
+
+BatchAxis axis_at(const Lowered& lowered, const compiler::Rules& rules, Dimension seed) {
+  const Graph& graph = lowered.graph;
+  BatchAxis axis{fmt::format("{}:{}", lowered.arguments[graph[seed.node].number].path, seed.number),
+                 graph[seed.node].dims[seed.number],
+                 {seed}};
+  axis.reach = reach_of(graph, rules, axis.seeds, compiler::Edges::crossed);
+  return axis;
+}
+
+// The bytes of all the arrays that have it.
+double weight_of(const Graph& graph, const BatchAxis& axis) {
+  double bytes = 0;
+  for (Id id = 0; id < graph.size(); ++id)
+    bytes += reaches(graph, axis.reach, id) ? bytes_of(graph[id]) : 0;
+  return bytes;
+}
+
+// An axis that weights have too counts features, whatever the argument that it leads is called.
+bool reaches_state(const Lowered& lowered, const BatchAxis& axis) {
+  const Graph& graph = lowered.graph;
+  return std::ranges::any_of(graph.blocks[0].parameters, [&](Id id) {
+    const Role role = lowered.arguments[graph[id].number].role;
+    return (role == Role::weights || role == Role::optimizer_state) &&
+           reaches(graph, axis.reach, id);
+  });
+}
+
+// Of the axes that lead an argument, the one that most of the program has.
+std::optional<BatchAxis> infer_batch(const Lowered& lowered, const compiler::Rules& rules) {
+  constexpr std::size_t most_tried = 12;
+  const Graph& graph = lowered.graph;
+  std::vector<BatchAxis> axes;
+  for (const bool only_inputs : {true, false}) {
+    for (const Id id : graph.blocks[0].parameters) {
+      if (graph[id].dims.empty() || graph[id].dims[0] == 0 || axes.size() == most_tried ||
+          (only_inputs && lowered.arguments[graph[id].number].role != Role::inputs) ||
+          std::ranges::any_of(axes,
+                              [&](const BatchAxis& axis) { return reaches(axis.reach, {id, 0}); }))
+        continue;
+      axes.push_back(axis_at(lowered, rules, {id, 0}));
+    }
+    if (!axes.empty()) break;
+  }
+  if (axes.empty()) return std::nullopt;
+  const auto rank = [&](const BatchAxis& axis) {
+    return std::pair(!reaches_state(lowered, axis), weight_of(graph, axis));
+  };
+  BatchAxis best = std::ranges::max(axes, {}, rank);
+  const auto [is_clear, weight] = rank(best);
+  if (!is_clear) best.doubt = "the weights have that axis too";
+  for (const BatchAxis& other : axes) {
+    if (other.name != best.name && other.size == best.size && rank(other).first) {
+      best.seeds.push_back(other.seeds[0]);
+    } else if (other.name != best.name && rank(other) > std::pair(true, weight / 2)) {
+      best.doubt = fmt::format("{} is about as likely", other.name);
+    }
+  }
+  if (best.seeds.size() > 1)
+    best.reach = reach_of(graph, rules, best.seeds, compiler::Edges::crossed);
+  return best;
+}
+
+BatchAxis stated_batch(const Lowered& lowered, const compiler::Rules& rules,
+                       std::string_view text) {
+  const std::size_t colon = text.rfind(':');
+  const auto number =
+      colon == std::string_view::npos ? std::nullopt : parse_integer(trim(text.substr(colon + 1)));
+  if (!number) throw Error("expected an argument and one of its dimensions, such as tokens:0");
+  std::vector<Dimension> seeds;
+  for (const Id argument : arguments_called(lowered, text.substr(0, colon))) {
+    const Id id = lowered.graph.blocks[0].parameters[argument];
+    const compiler::Dims dims = lowered.graph[id].dims;
+    if (*number < 0 || *number >= std::ssize(dims) || dims[*number] == 0)
+      throw Error(fmt::format("{} has no such dimension", lowered.arguments[argument].path));
+    if (!seeds.empty() && dims[*number] != lowered.graph[seeds[0].node].dims[*number])
+      throw Error("those arguments differ in that dimension");
+    seeds.push_back({id, *number});
+  }
+  return {std::string(text), lowered.graph[seeds[0].node].dims[*number], seeds,
+          reach_of(lowered.graph, rules, seeds, compiler::Edges::crossed)};
+}
+
+}  // namespace
+
+Lowered prepare(Program program) {
+  Graph graph = compiler::import_program(program);
+  Lowered lowered{std::move(program), std::move(graph)};
+  name_arguments(lowered);
+  find_roles(lowered);
+  pair_with_results(lowered);
+  lowered.batch = infer_batch(lowered, rules_of(lowered.graph));
+  return lowered;
+}
+
+void set_batch_axis(Lowered& lowered, std::string_view axis) {
+  lowered.batch = stated_batch(lowered, rules_of(lowered.graph), axis);
+}
+
+std::vector<Id> arguments_called(const Lowered& lowered, std::string_view name) {
+  const std::string pattern = dotted(name);
+  std::vector<Id> numbers;
+  std::vector<std::string> paths;
+  for (Id i = 0; i < std::ssize(lowered.arguments); ++i) {
+    const std::string& path = lowered.arguments[i].path;
+    if (parse_integer(pattern) == i || matches(pattern, path)) numbers.push_back(i);
+    for (const std::string& known : {path.substr(0, path.find('.')), path}) {
+      if (paths.size() < 1000 && std::ranges::count(paths, known) == 0) paths.push_back(known);
+    }
+  }
+  if (!numbers.empty()) return numbers;
+  std::vector<std::string> close = nearest(pattern, paths);
+  if (close.empty())
+    close.assign(paths.begin(), paths.begin() + std::min<std::ptrdiff_t>(4, std::ssize(paths)));
+  throw Error(fmt::format("the program has no argument '{}'{}", printable(name),
+                          close.empty() ? "" : "; it has " + join_words(close, "and")));
+}
+
+std::string place_of(const Lowered& lowered, const Node& node) {
+  if (node.source == nullptr) return "an operation";
+  const std::string line = source_line(lowered.program, node.source->frame);
+  return fmt::format("%{}{}", node.source->name, line.empty() ? "" : " (" + line + ")");
+}
+
+}  // namespace hbmfit

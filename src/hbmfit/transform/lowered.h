@@ -1,0 +1,46 @@
+#pragma once
+
+#include <string>
+
+#include "hbmfit/program/role.h"
+#include "hbmfit/transform/resize.h"
+
+namespace hbmfit {
+
+struct LoweredArgument {
+  std::string path;  // "state.params.wq", or its number if it has no name
+  Role role = Role::inputs;
+  Id result = no_id;  // the one that is its next value
+};
+
+struct BatchAxis {
+  std::string name;  // "batch.tokens:0"
+  std::int64_t size = 0;
+  std::vector<compiler::Dimension> seeds{};
+  compiler::Reach reach{};
+  std::string doubt{};  // why it may be the wrong axis
+};
+
+// A program that is yet to be compiled, read once so that it can be changed many times.
+struct Lowered {
+  Program program;
+  compiler::Graph graph;
+  std::vector<LoweredArgument> arguments{};
+  bool is_training = false;
+  std::optional<BatchAxis> batch{};
+};
+
+// The batch is taken to lead the inputs. Throws Error.
+Lowered prepare(Program program);
+
+// `axis` is ARG:DIM. Throws Error.
+void set_batch_axis(Lowered& lowered, std::string_view axis);
+
+// The numbers of the arguments with this number or path, or under it. `*` stands for any text.
+// Throws Error, with the nearest paths, if there are none.
+std::vector<Id> arguments_called(const Lowered& lowered, std::string_view name);
+
+// "%dot_general.12 (model.py:31)"
+std::string place_of(const Lowered& lowered, const compiler::Node& node);
+
+}  // namespace hbmfit
