@@ -6,6 +6,7 @@ from pathlib import Path
 GOLDEN = Path(__file__).parent / "golden"
 LOG = GOLDEN / "tpu-logits.log"
 DUMP = (GOLDEN / "step.hlo", "--memory", "16GiB")
+LOWERED = GOLDEN / "page-step.mlir"
 UNITS = {"B": 0, "KiB": 10, "MiB": 20, "GiB": 30, "TiB": 40}
 
 

@@ -5,7 +5,7 @@ import os
 import socket
 
 import pytest
-from pages import DUMP, GOLDEN, LOG
+from pages import DUMP, GOLDEN, LOG, LOWERED
 
 FORMATS = [[], ["--markdown"], ["--json"], ["--html", "-"]]
 
@@ -17,7 +17,10 @@ def test_every_format(hbmfit, tmp_path, flags):
     (home / "q_zed-run.log").write_text(LOG.read_text())
     (home / "step.hlo").write_text(DUMP[0].read_text().replace("train.py", "q_zed_train.py"))
     (home / "next.hlo").write_text((home / "step.hlo").read_text().replace("[8,", "[4,"))
-    for job in [home / "q_zed-run.log"], [home / "step.hlo"], ["diff", *home.glob("*.hlo")]:
+    (home / "step.mlir").write_text(LOWERED.read_text())
+    jobs = [[home / "q_zed-run.log"], [home / "step.hlo"], ["diff", *home.glob("*.hlo")]]
+    jobs += [[command, home / "step.mlir", "--on=v4-8"] for command in ("estimate", "plan")]
+    for job in jobs:
         assert "q_zed" in hbmfit(*job, *flags).stdout.replace("\\", "")
         redacted = hbmfit(*job, *flags, "--redact").stdout.replace("\\", "")
         assert "~/" in redacted

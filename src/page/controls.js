@@ -53,6 +53,7 @@ function setUpLinks() {
       event.preventDefault();
       const target = one(link.getAttribute("href") ?? "", HTMLElement);
       if (link.matches(".point")) one("details", HTMLDetailsElement, target).open = true;
+      target.closest("details")?.setAttribute("open", "");
       target.tabIndex = -1;
       target.scrollIntoView();
       target.focus({ preventScroll: true });

@@ -1,13 +1,15 @@
 """What each kind of page shows is what the JSON says."""
 
+import shlex
+
 import pytest
 from large_page import module_with
-from pages import DUMP, GOLDEN, LOG, code_in, column, is_too_wide, row_sizes, sizes
+from pages import DUMP, GOLDEN, LOG, LOWERED, code_in, column, is_too_wide, pasted, row_sizes, sizes
 
 
 def check_report(page, report):
     memory = report["memory"]
-    assert page.text_content("h1") == report["summary"].replace("`", "")
+    assert page.text_content("h1").endswith(report["summary"].replace("`", ""))
     assert sizes(page, "#bar .capacity") == [report["hardware"]["capacity_bytes"]]
     assert sizes(page, "#bar .need")[0] == memory["total_bytes"]
     assert sum(sizes(page, ".key")) == memory["total_bytes"]
@@ -37,6 +39,47 @@ def test_report(show, job, scripts):
     assert page.is_visible("#table")
     assert page.is_visible("#search") == scripts
     assert page.is_visible("#timeline") == (scripts and job == DUMP)
+
+
+def test_an_estimate_shows_its_range(show):
+    page, report = show("estimate", LOWERED, "--on", "v5e-4", "--memory", "4GiB")
+    check_report(page, report)
+    low, total, high = (report["memory"][f"{key}_bytes"] for key in ("low", "total", "high"))
+    assert low < total < high
+    assert sizes(page, "#bar .need") == [total, low, high]
+    bar, span = (page.locator(f"#bar {part}").bounding_box() for part in (".track", ".range"))
+    assert span["width"] == pytest.approx(bar["width"] * (high - low) / high, abs=2)
+    page.fill("#moment", "0")
+    assert 0 < sum(row_sizes(page)) < total
+
+
+@pytest.mark.parametrize("hardware", [["--on", "v4-8"], []], ids=["one slice", "any"])
+def test_plan(show, hardware):
+    page, report = show("plan", LOWERED, *hardware, width=360)
+    check_report(page, report)
+    plans = report["plans"]
+    assert len(plans) == page.locator("#scatter .dot").count() > 1
+    assert page.inner_text("main").count("weighed") == 1
+    assert not is_too_wide(page)
+
+    floor, limit = (
+        page.locator(f"#scatter {line}").first.bounding_box()["y"] for line in (".level", ".limit")
+    )
+    across = []
+    for number, plan in enumerate(plans, 1):
+        memory = [plan["memory"][f"{key}_bytes"] for key in ("total", "low", "high")]
+        assert sizes(page, f"#plan-{number}") == memory
+        dot = page.locator("#scatter .dot").nth(number - 1).bounding_box()
+        share = (floor - dot["y"] - dot["height"] / 2) / (floor - limit)
+        assert share == pytest.approx(memory[0] / plan["hardware"]["capacity_bytes"], abs=0.02)
+        across.append((plan["step_seconds"], dot["x"]))
+    assert [x for _, x in sorted(across)] == sorted(x for _, x in across)
+
+    last = f"#plan-{len(plans)}"
+    page.press(f"[href='{last}']", "Enter")
+    page.locator(f"{last} .copy").last.click()
+    page.wait_for_selector(f"{last} .copy[data-outcome=Copied]")
+    assert shlex.split(pasted(page)) == plans[-1]["settings"]
 
 
 def test_the_bar_is_to_scale(show):

@@ -51,7 +51,7 @@ struct Texts {
              diagnosis.notes, diagnosis.missing);
   }
   void add(ModuleSummary& module) { add_each(module.name, module.input); }
-  void add(Setup& setup) { add(setup.settings); }
+  void add(Setup& setup) { add_each(setup.settings, setup.model, setup.batch_axis); }
   void add(Plan& plan) { add_each(plan.summary, plan.setup, plan.profile, plan.how); }
   void add(Search& search) { add_each(search.plans, search.obstacle); }
   void add(Difference& difference) { add(difference.source); }

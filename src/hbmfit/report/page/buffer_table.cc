@@ -14,6 +14,11 @@ constexpr std::size_t usual_rows = 20;
 std::string sharding_of(const Buffer& buffer) {
   if (buffer.sharding.empty() && buffer.shards > 1)
     return fmt::format("whole, of a weight that {} devices share", buffer.shards);
+  if (buffer.sharding.empty() && buffer.copies > 1) {
+    return fmt::format(
+        "the same on {} devices{}", buffer.copies,
+        buffer.finer_spec.empty() ? "" : "; " + buffer.finer_spec + " would split it");
+  }
   return buffer.sharding;
 }
 

@@ -62,6 +62,7 @@ std::string item_html(const Item& item, bool has_settings) {
   for (const std::string& detail : item.details)
     html +=
         fmt::format(R"(<p class="detail">{}</p>)", has_settings ? setting(detail) : prose(detail));
+  if (!item.code.empty()) html += snippet(join(item.code, "\n"));
   return html + "</li>\n";
 }
 
@@ -105,6 +106,10 @@ std::string snippet(std::string_view text) {
   for (const std::string_view line : split(trim(text), '\n')) lines.push_back(escaped(line));
   return fmt::format(R"(<div class="snippet"><pre tabindex="0">{}</pre>{}</div>)",
                      join(lines, "\n"), copy_button);
+}
+
+std::string later_items(std::string_view html, std::size_t shown, std::size_t all) {
+  return fmt::format(R"(<details><summary>{} more</summary><ol class="items" start="{}">{}</ol></details>)", all - shown, shown + 1, html);
 }
 
 std::string size(Bytes bytes) {

@@ -25,6 +25,9 @@ std::string setting(std::string_view text);
 // Lines to paste, with a button that copies them.
 std::string snippet(std::string_view text);
 
+// The rest of a numbered list, a click away.
+std::string later_items(std::string_view html, std::size_t shown, std::size_t all);
+
 // "1.96 GiB", with the exact count for scripts.
 std::string size(Bytes bytes);
 

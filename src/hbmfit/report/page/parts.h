@@ -24,6 +24,7 @@ Part charts(const Report& report, const History& history);
 
 Part buffer_table(const History& history, const View& view);
 
-Part plans(const Search& search);
+// Of a search that found some. `words` is the outline's section on them.
+Part plans(const Search& search, const Section& words);
 
 }  // namespace hbmfit::page

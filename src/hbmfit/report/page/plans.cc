@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
-#include <map>
 #include <set>
+#include <span>
 
 #include <fmt/core.h>
 
@@ -17,11 +17,17 @@ std::string hardware_of(const Plan& plan) {
   return slice.device != nullptr && slice.devices ? slice_name(*slice.device, *slice.devices) : "";
 }
 
+constexpr std::size_t few_plans = 8;
+
+std::string title_of(const Plan& plan) {
+  return hardware_of(plan).empty() ? plan.summary : hardware_of(plan) + ", " + plan.summary;
+}
+
 ProgramTotals totals_of(const Plan& plan) {
   return plan.profile.program.value_or(ProgramTotals{total_of(plan.profile)});
 }
 
-Bytes most_of(const std::vector<Plan>& plans) {
+Bytes most_of(std::span<const Plan> plans) {
   Bytes most;
   for (const Plan& plan : plans)
     most = std::max({most, high_of(totals_of(plan)), plan.profile.capacity.value_or(Bytes{})});
@@ -34,34 +40,42 @@ double tick_step(double span) {
   return power * (span / power <= 5 ? 1 : span / power <= 10 ? 2 : span / power <= 25 ? 5 : 10);
 }
 
+bool capacities_differ(const std::vector<Plan>& plans) {
+  const auto capacity = [](const Plan& plan) { return plan.profile.capacity; };
+  return std::ranges::all_of(plans, [&](const Plan& plan) { return capacity(plan) > Bytes{}; }) &&
+         std::ranges::count(plans, capacity(plans.front()), capacity) < std::ssize(plans);
+}
+
 struct Axes {
   double earliest = 0;  // seconds, at the left
   double latest = 0;
-  Bytes top;
+  bool is_relative = false;  // heights are per cent of each plan's own capacity
+  Bytes unit = gib(1);  // or else of this
+  double top = 0;  // in those units
 
   std::string left(double seconds) const {
     return extent((seconds - earliest) / (latest - earliest));
   }
-  std::string up(Bytes bytes) const { return extent(ratio(bytes, top)); }
+  double amount(Bytes bytes, const Plan& plan) const {
+    return is_relative ? 100 * ratio(bytes, *plan.profile.capacity) : ratio(bytes, unit);
+  }
+  double height(Bytes bytes, const Plan& plan) const { return amount(bytes, plan) / top; }
 };
 
 std::string ticks_of(const Axes& axes) {
   std::string html;
-  const Bytes unit = axes.top >= gib(4) ? gib(1) : axes.top >= mib(4) ? mib(1) : kib(1);
-  const double rise = tick_step(ratio(axes.top, unit));
-  for (int i = 0; scale(unit, i * rise) <= axes.top; ++i) {
-    html += fmt::format(R"(<span class="level" style="bottom:{}"><span>{:g} {}</span></span>)",
-                        axes.up(scale(unit, i * rise)), i * rise,
-                        unit == gib(1)   ? "GiB"
-                        : unit == mib(1) ? "MiB"
-                                         : "KiB");
+  const std::string_view unit = axes.is_relative ? "%" : axes.unit == gib(1) ? " GiB" : " MiB";
+  const double rise = tick_step(axes.top);
+  for (int i = 0; i * rise <= axes.top; ++i) {
+    html += fmt::format(R"(<span class="level" style="bottom:{}"><span>{:g}{}</span></span>)",
+                        extent(i * rise / axes.top), i * rise, unit);
   }
   const double step = tick_step(axes.latest - axes.earliest);
   for (auto i = std::llround(std::ceil(axes.earliest / step));
        static_cast<double>(i) * step < axes.latest; ++i) {
     const double seconds = static_cast<double>(i) * step;
     html += fmt::format(R"(<span class="tick" style="left:{}">{}</span>)", axes.left(seconds),
-                        duration(seconds));
+                        i == 0 ? "0" : duration(seconds));
   }
   return html;
 }
@@ -69,50 +83,62 @@ std::string ticks_of(const Axes& axes) {
 // Numbers that would hide one another stand side by side.
 std::string points_of(const std::vector<Plan>& plans, const Axes& axes) {
   std::string html;
-  for (std::size_t i = plans.size(); i-- > 0;) {
-    if (!plans[i].setup.step_seconds) continue;
-    const double seconds = *plans[i].setup.step_seconds;
-    const ProgramTotals totals = totals_of(plans[i]);
-    const auto hidden = std::count_if(
-        plans.begin(), plans.begin() + static_cast<std::ptrdiff_t>(i), [&](const Plan& other) {
-          return std::abs(other.setup.step_seconds.value_or(-1) - seconds) <
-                     (axes.latest - axes.earliest) / 50 &&
-                 std::abs(ratio(totals_of(other).total - totals.total, axes.top)) < 0.07;
-        });
+  for (std::size_t i = 0; i < plans.size(); ++i) {
+    const Plan& plan = plans[i];
+    if (!plan.setup.step_seconds) continue;
+    const double seconds = *plan.setup.step_seconds;
+    const ProgramTotals totals = totals_of(plan);
+    const double height = axes.height(totals.total, plan);
+    const auto hidden = std::ranges::count_if(std::span(plans).first(i), [&](const Plan& other) {
+      return std::abs(other.setup.step_seconds.value_or(-1) - seconds) <
+                 (axes.latest - axes.earliest) / 40 &&
+             std::abs(axes.height(totals_of(other).total, other) - height) < 0.06;
+    });
     html += fmt::format(
         R"(<i class="whisker" style="left:{0};bottom:{1};height:{2}"></i>)"
         R"(<i class="dot {3}" style="left:{0};bottom:{5}"></i>)"
         R"(<a class="point" href="#plan-{4}" style="left:{0};bottom:{5};--aside:{6}" title="{7}: {8}, {9}">{4}</a>)",
-        axes.left(seconds), axes.up(low_of(totals)), axes.up(high_of(totals) - low_of(totals)),
-        to_string(plans[i].verdict), i + 1, axes.up(totals.total), hidden,
-        escaped(plans[i].summary), to_string(totals.total), duration(seconds));
+        axes.left(seconds), extent(axes.height(low_of(totals), plan)),
+        extent(axes.height(high_of(totals) - low_of(totals), plan)), to_string(plan.verdict), i + 1,
+        extent(height), hidden, escaped(title_of(plan)), to_string(totals.total), duration(seconds));
   }
   return html;
 }
 
 std::string scatter(const std::vector<Plan>& plans) {
   std::set<double> times;
-  std::map<Bytes, std::vector<std::string>> capacities;
-  for (std::size_t i = 0; i < plans.size(); ++i) {
-    if (plans[i].setup.step_seconds > 0.0) times.insert(*plans[i].setup.step_seconds);
-    if (plans[i].profile.capacity)
-      capacities[*plans[i].profile.capacity].push_back(std::to_string(i + 1));
+  for (const Plan& plan : plans) {
+    if (plan.setup.step_seconds > 0.0) times.insert(*plan.setup.step_seconds);
   }
   if (times.empty() || most_of(plans) == Bytes{}) return {};
   const double margin = std::max(*times.rbegin() - *times.begin(), *times.begin() / 4) / 6;
-  const Axes axes{std::max(*times.begin() - margin, 0.0), *times.rbegin() + margin,
-                  scale(most_of(plans), 1.12)};
-  std::string lines;
-  for (const auto& [capacity, numbers] : capacities) {
-    lines +=
-        fmt::format(R"(<span class="limit" style="bottom:{}"><span>capacity {}{}</span></span>)",
-                    axes.up(capacity), size(capacity),
-                    capacities.size() > 1 ? " for " + join_words(numbers, "and") : "");
+  Axes axes{std::max(*times.begin() - margin, 0.0), *times.rbegin() + margin};
+  axes.is_relative = capacities_differ(plans);
+ if (most_of(plans) < gib(2)) axes.unit = mib(1);
+  for (const Plan& plan : plans)
+    axes.top = std::max(axes.top, 1.12 * axes.amount(most_of({&plan, 1}), plan));
+  std::string line;
+  if (const auto capacity = plans.front().profile.capacity) {
+    line = fmt::format(R"(<span class="limit" style="bottom:{}"><span>capacity {}</span></span>)",
+                       extent(axes.height(*capacity, plans.front())),
+                       axes.is_relative ? "of each" : size(*capacity));
   }
   return fmt::format(
-      R"(<figure><div id="scatter">{}{}{}</div><figcaption>Memory on each device, with its range, )"
-      R"(against the time of a step, which is an estimated best case. A hollow point is not sure to fit.</figcaption></figure>)",
-      ticks_of(axes), lines, points_of(plans, axes));
+      R"(<figure><div id="scatter"{}>{}{}{}</div><figcaption>Memory on each device, with its range, )"
+      R"(against the time of a step at best. A hollow point is not sure to fit; click one for its plan.</figcaption></figure>)",
+      plans.size() > few_plans ? R"( class="crowded")" : "", ticks_of(axes), line, points_of(plans, axes));
+}
+
+std::string shell_words(std::vector<std::string> words) {
+  for (std::string& word : words) {
+    const auto is_plain = [](char c) {
+      return is_letter(c) || is_digit(c) || contains("-_=,.:/+%", {&c, 1});
+    };
+    if (!word.empty() && std::ranges::all_of(word, is_plain)) continue;
+    const std::vector<std::string_view> pieces = split(word, '\'');
+    word = "'" + join(std::vector<std::string>(pieces.begin(), pieces.end()), R"('\'')") + "'";
+  }
+  return join(words, " ");
 }
 
 std::string plan_html(const Plan& plan, std::size_t number, Bytes full) {
@@ -120,7 +146,7 @@ std::string plan_html(const Plan& plan, std::size_t number, Bytes full) {
   std::vector<std::string> facts = {fmt::format("{} ({} to {})", size(totals.total),
                                                 size(low_of(totals)), size(high_of(totals)))};
   if (plan.setup.step_seconds) facts.push_back(duration(*plan.setup.step_seconds) + " a step");
-  if (!hardware_of(plan).empty()) facts.push_back(escaped(hardware_of(plan)));
+  
   if (plan.changes_numerics) facts.emplace_back("changes the numerics");
   const std::string limit = plan.profile.capacity
                                 ? fmt::format(R"(<i class="beyond" style="left:{}"></i>)",
@@ -129,20 +155,26 @@ std::string plan_html(const Plan& plan, std::size_t number, Bytes full) {
   return fmt::format(
       R"(<li id="plan-{}"><p><strong>{}</strong> {}</p><p class="faint">{}</p><div class="track">{}{}</div>)"
       "<details{}><summary>Settings</summary>{}</details></li>\n",
-      number, prose(plan.summary), verdict_badge(plan.verdict), join(facts, " &middot; "),
+      number, prose(title_of(plan)), verdict_badge(plan.verdict), join(facts, " &middot; "),
       role_strip(plan.profile, full), limit, number == 1 ? " open" : "",
-      snippet(plan.how.empty() ? join(plan.setup.settings, " ") : join(plan.how, "\n")));
+      (plan.how.empty() ? "" : snippet(join(plan.how, "\n"))) +
+          R"(<p class="faint">For <code>hbmfit estimate</code>:</p>)" +
+          snippet(shell_words(plan.setup.settings)));
 }
 
 }  // namespace
 
-Part plans(const Search& search) {
+Part plans(const Search& search, const Section& words) {
+  const std::vector<Plan>& all = search.plans;
   std::string items;
-  for (std::size_t i = 0; i < search.plans.size(); ++i)
-    items += plan_html(search.plans[i], i + 1, most_of(search.plans));
-  if (items.empty()) return {};
-  return part("plans", "Plans", "Plans, best first",
-              fmt::format(R"({}<ol class="items">{}</ol>)", scatter(search.plans), items));
+  std::string rest;
+  for (std::size_t i = 0; i < all.size(); ++i)
+    (i < few_plans ? items : rest) +=
+        plan_html(all[i], i + 1, capacities_differ(all) ? most_of({&all[i], 1}) : most_of(all));
+  if (!rest.empty()) rest = later_items(rest, few_plans, all.size());
+  return part("plans", "Plans", words.heading,
+              fmt::format(R"(<p>{}</p>{}<ol class="items">{}</ol>{}<p class="faint">{}</p>)",
+                          prose(words.introduction), scatter(all), items, rest, prose(words.conclusion)));
 }
 
 }  // namespace hbmfit::page

@@ -51,11 +51,7 @@ Part findings(const Report& report, std::string_view heading) {
   std::string first;
   std::string rest;
   for (std::size_t i = 0; i < all.size(); ++i) (i < in_view ? first : rest) += finding_html(all[i]);
-  if (!rest.empty()) {
-    rest = fmt::format(
-        R"(<details><summary>{} more</summary><ol class="items" start="{}">{}</ol></details>)",
-        all.size() - in_view, in_view + 1, rest);
-  }
+  if (!rest.empty()) rest = later_items(rest, in_view, all.size());
   return part("findings", "Findings", heading,
               fmt::format(R"(<ol class="items">{}</ol>{})", first, rest));
 }
@@ -80,6 +76,11 @@ std::optional<Section> take(Outline& outline, std::initializer_list<std::string_
 
 std::string page_of(const Report& report, const View& view) {
   Outline outline = outline_of(report, {});
+  Part choices;
+  if (report.search && !report.search->plans.empty()) {
+    choices = plans(*report.search, outline.sections.at(0));
+    outline.sections.erase(outline.sections.begin());
+  }
   const std::optional<Section> why = take(outline, {"Why", "What stands out"});
   const std::optional<Section> remedy = take(outline, {"What to change", "What would save memory"});
   const bool is_scratch = report.evidence.failure.kind == FailureKind::kernel_scratch;
@@ -93,7 +94,7 @@ std::string page_of(const Report& report, const View& view) {
       opening(outline, verdict.empty() && outline.is_failure ? badge("bad", "Failed") : verdict,
               is_scratch ? "" : capacity_bar(report)),
       remedy ? part_for(*remedy, "remedy", true) : Part(),
-      report.search ? plans(*report.search) : Part(),
+      choices,
       charts(report, history),
       buffer_table(history, view),
       findings(report, why ? why->heading : "Findings"),
