@@ -210,13 +210,13 @@ void add_whole_run(const Program& program, const Lineage& lineage, const MemoryM
                              tenancy.range.first, tenancy.range.last});
   }
   for (const Place place : map.schedule) {
-    // What does no work is scheduled anywhere, so its phase says nothing of the program's.
+    // What does no work, or makes a scalar, is scheduled anywhere, so its phase says nothing.
     constexpr auto idle = std::to_array<std::string_view>(
         {"constant", "parameter", "get-tuple-element", "tuple", "bitcast"});
     const Instruction& instruction = instruction_at(program, place);
-    profile.phases.push_back(std::ranges::count(idle, instruction.opcode) > 0
-                                 ? Phase::unknown
-                                 : phase_at(program, lineage, place));
+    const bool is_idle = std::ranges::count(idle, instruction.opcode) > 0 ||
+                         (!instruction.shape->is_tuple && instruction.shape->dims.empty());
+    profile.phases.push_back(is_idle ? Phase::unknown : phase_at(program, lineage, place));
     profile.step_names.emplace_back(instruction.name);
   }
 }

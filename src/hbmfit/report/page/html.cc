@@ -109,7 +109,9 @@ std::string snippet(std::string_view text) {
 }
 
 std::string later_items(std::string_view html, std::size_t shown, std::size_t all) {
-  return fmt::format(R"(<details><summary>{} more</summary><ol class="items" start="{}">{}</ol></details>)", all - shown, shown + 1, html);
+  return fmt::format(
+      R"(<details><summary>{} more</summary><ol class="items" start="{}">{}</ol></details>)",
+      all - shown, shown + 1, html);
 }
 
 std::string size(Bytes bytes) {

@@ -50,8 +50,8 @@ struct Axes {
   double earliest = 0;  // seconds, at the left
   double latest = 0;
   bool is_relative = false;  // heights are per cent of each plan's own capacity
-  Bytes unit = gib(1);  // or else of this
-  double top = 0;  // in those units
+  Bytes unit = gib(1);       // or else of this
+  double top = 0;            // in those units
 
   std::string left(double seconds) const {
     return extent((seconds - earliest) / (latest - earliest));
@@ -100,7 +100,8 @@ std::string points_of(const std::vector<Plan>& plans, const Axes& axes) {
         R"(<a class="point" href="#plan-{4}" style="left:{0};bottom:{5};--aside:{6}" title="{7}: {8}, {9}">{4}</a>)",
         axes.left(seconds), extent(axes.height(low_of(totals), plan)),
         extent(axes.height(high_of(totals) - low_of(totals), plan)), to_string(plan.verdict), i + 1,
-        extent(height), hidden, escaped(title_of(plan)), to_string(totals.total), duration(seconds));
+        extent(height), hidden, escaped(title_of(plan)), to_string(totals.total),
+        duration(seconds));
   }
   return html;
 }
@@ -114,7 +115,7 @@ std::string scatter(const std::vector<Plan>& plans) {
   const double margin = std::max(*times.rbegin() - *times.begin(), *times.begin() / 4) / 6;
   Axes axes{std::max(*times.begin() - margin, 0.0), *times.rbegin() + margin};
   axes.is_relative = capacities_differ(plans);
- if (most_of(plans) < gib(2)) axes.unit = mib(1);
+  if (most_of(plans) < gib(2)) axes.unit = mib(1);
   for (const Plan& plan : plans)
     axes.top = std::max(axes.top, 1.12 * axes.amount(most_of({&plan, 1}), plan));
   std::string line;
@@ -125,8 +126,9 @@ std::string scatter(const std::vector<Plan>& plans) {
   }
   return fmt::format(
       R"(<figure><div id="scatter"{}>{}{}{}</div><figcaption>Memory on each device, with its range, )"
-      R"(against the time of a step at best. A hollow point is not sure to fit; click one for its plan.</figcaption></figure>)",
-      plans.size() > few_plans ? R"( class="crowded")" : "", ticks_of(axes), line, points_of(plans, axes));
+      R"(against the time of a step at best. Click a point for its plan; a hollow one is not sure to fit.</figcaption></figure>)",
+      plans.size() > few_plans ? R"( class="crowded")" : "", ticks_of(axes), line,
+      points_of(plans, axes));
 }
 
 std::string shell_words(std::vector<std::string> words) {
@@ -146,7 +148,7 @@ std::string plan_html(const Plan& plan, std::size_t number, Bytes full) {
   std::vector<std::string> facts = {fmt::format("{} ({} to {})", size(totals.total),
                                                 size(low_of(totals)), size(high_of(totals)))};
   if (plan.setup.step_seconds) facts.push_back(duration(*plan.setup.step_seconds) + " a step");
-  
+
   if (plan.changes_numerics) facts.emplace_back("changes the numerics");
   const std::string limit = plan.profile.capacity
                                 ? fmt::format(R"(<i class="beyond" style="left:{}"></i>)",
@@ -172,9 +174,10 @@ Part plans(const Search& search, const Section& words) {
     (i < few_plans ? items : rest) +=
         plan_html(all[i], i + 1, capacities_differ(all) ? most_of({&all[i], 1}) : most_of(all));
   if (!rest.empty()) rest = later_items(rest, few_plans, all.size());
-  return part("plans", "Plans", words.heading,
-              fmt::format(R"(<p>{}</p>{}<ol class="items">{}</ol>{}<p class="faint">{}</p>)",
-                          prose(words.introduction), scatter(all), items, rest, prose(words.conclusion)));
+  return part(
+      "plans", "Plans", words.heading,
+      fmt::format(R"(<p>{}</p>{}<ol class="items">{}</ol>{}<p class="faint">{}</p>)",
+                  prose(words.introduction), scatter(all), items, rest, prose(words.conclusion)));
 }
 
 }  // namespace hbmfit::page
