@@ -10,7 +10,9 @@
 #include "hbmfit/base/error.h"
 #include "hbmfit/base/input.h"
 #include "hbmfit/base/text.h"
+#include "hbmfit/model/step.h"
 #include "hbmfit/read/config/catalogue.h"
+#include "hbmfit/read/format.h"
 #include "hbmfit/read/safetensors/safetensors.h"
 
 namespace hbmfit {
@@ -50,6 +52,15 @@ auto naming(const fs::path& path, Read read) {
 
 std::string text_in(std::unique_ptr<Stream> stream) {
   return read_all(*decode_text(std::move(stream)), largest_config);
+}
+
+std::string text_head(const std::string& path) { return peek(decode_text(open_file(path))).head; }
+
+// Spares a large log the parsers.
+bool has_model_keys(std::string_view head) {
+  return contains_any(
+      head, {"model_type\"", "_class_name\"", "weight_map\"", "model_name:", "base_config:",
+             "base_emb_dim:", "per_device_batch_size:", "trainer:", "model:"});
 }
 
 Keys keys_in(const std::string& text) {
@@ -146,6 +157,7 @@ std::vector<fs::path> shards_in(const fs::path& folder) {
 ModelConfig weights_alone(std::string name, const std::vector<fs::path>& shards) {
   ModelConfig config{{.name = std::move(name), .family = Family::unknown}};
   config.model.inventory = inventory_of(shards);
+  std::erase_if(config.model.inventory.weights, is_buffer);
   const std::vector<StoredWeight>& weights = config.model.inventory.weights;
   if (weights.empty())
     throw Error(fmt::format("{}: has no weights", printable(shards[0].string())));
@@ -175,6 +187,26 @@ ModelConfig from_config(const fs::path& path, const Keys& keys, const Overrides&
                       : "model_type is missing"));
 }
 
+// As the model that its names suggest, if that has nearly as many parameters.
+ModelConfig recognised(ModelConfig checkpoint, const Overrides& overrides) {
+  const Keys keys = config_implied_by(checkpoint.model.inventory);
+  try {
+    if (keys.empty() || std::abs(ratio({parameter_count(read_hugging_face(keys).model)},
+                                       {parameter_count(checkpoint.model)}) -
+                                 1) > 0.01)
+      return checkpoint;
+  } catch (const Error&) {  // its shapes are not that model's
+    return checkpoint;
+  }
+  ModelConfig config = read_hugging_face(overlaid(keys, overrides.config));
+  config.model.stored_dtype = checkpoint.model.stored_dtype;
+  config.warnings.push_back(
+      fmt::format("With no config.json, the weights' names make this {}, and its heads are taken "
+                  "to be {} wide.",
+                  config.model.name, config.model.head_size));
+  return config;
+}
+
 ModelConfig from_checkpoint(const fs::path& folder, const std::vector<fs::path>& shards,
                             const Overrides& overrides) {
   if (const fs::path path = folder / "config.json"; is_file(path))
@@ -184,7 +216,7 @@ ModelConfig from_checkpoint(const fs::path& folder, const std::vector<fs::path>&
   if (shards.empty())
     throw Error(
         fmt::format("{}: has no config.json and no safetensors files", printable(folder.string())));
-  return weights_alone("the checkpoint", shards);
+  return recognised(weights_alone("the checkpoint", shards), overrides);
 }
 
 ModelConfig built_in(const KnownModel& known, const Keys& overrides = {}) {
@@ -197,7 +229,13 @@ ModelConfig built_in(const KnownModel& known, const Keys& overrides = {}) {
 Keys with_bases(Keys keys, fs::path path) {
   std::optional<std::string> base = text_at(keys, {"base_config"});
   for (int depth = 0; base; ++depth) {
+    // It is beside the file, or in the folder of all configurations, which is further up.
+    fs::path folder = fs::absolute(path).parent_path();
     path = path.parent_path() / *base;
+    for (int up = 0; up < 2 && !is_file(path); ++up) {
+      folder = folder.parent_path();
+      if (is_file(folder / *base)) path = folder / *base;
+    }
     if (!is_file(path) && path.filename() == "base.yml") break;
     if (depth == most_base_configs)
       throw Error("base_config: the files extend each other in a circle");
@@ -210,7 +248,8 @@ Keys with_bases(Keys keys, fs::path path) {
 
 // As in MaxText, a named model's file wins over the configuration, and overrides over both.
 ModelConfig from_maxtext(const fs::path& path, Keys& keys, const Overrides& overrides) {
-  const Keys given = overlaid(overrides.config, overrides.maxtext);
+  Keys given = overlaid(overrides.config, overrides.maxtext);
+  if (flag_at(keys, {"override_model_config"})) given = overlaid(keys, given);
   keys = with_bases(std::move(keys), path);
   const std::string name = text_at(overlaid(keys, given), {"model_name"}).value_or("default");
   const fs::path own = path.parent_path() / "models" / (name + ".yml");
@@ -312,19 +351,29 @@ bool is_model_file(const std::string& path) {
   }
   if (!is_file(path)) return false;
   try {
-    Peeked file = peek(open_file(path));
-    if (looks_like_safetensors(file.head)) return true;
-    // Spares a large log the parsers.
-    if (!contains_any(file.head, {"model_type\"", "_class_name\"", "weight_map\"",
-                                  "model_name:", "base_config:", "base_emb_dim:",
-                                  "per_device_batch_size:", "trainer:", "model:"}) ||
-        contains_any(file.head, {"RESOURCE_EXHAUSTED", "out of memory", "Traceback"})) {
+    if (looks_like_safetensors(peek(open_file(path)).head)) return true;
+    const std::string head = text_head(path);
+    if (!has_model_keys(head) ||
+        contains_any(head, {"RESOURCE_EXHAUSTED", "out of memory", "Traceback"}))
       return false;
-    }
-    const Keys keys = keys_in(text_in(std::move(file.stream)));
+    const Keys keys = keys_in(text_in(open_file(path)));
     return keys.contains("model_type") || keys.contains("_class_name") ||
            !keys_under(keys, "weight_map.").empty() || looks_like_maxtext(keys) ||
            looks_like_levanter(keys);
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+bool names_model(const std::string& word) {
+  std::error_code ignored;
+  if (!is_file(word)) return word != "-" && (is_folder(word) || !fs::exists(word, ignored));
+  try {
+    // One that is damaged gets the error of a model's reader.
+    return is_model_file(word) || word.ends_with(".yml") || word.ends_with(".yaml") ||
+           word.ends_with(".safetensors") ||
+           (identify(open_file(word)).format == Format::log &&
+            (trim(text_head(word)).starts_with('{') || has_model_keys(text_head(word))));
   } catch (const Error&) {
     return false;
   }

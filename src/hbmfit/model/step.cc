@@ -144,7 +144,7 @@ double flops_of(const Trace& trace, const trace::Node& node) {
   return flops;
 }
 
-StepSizes sizes_in(const Trace& trace) {
+StepSizes sizes_in(const Trace& trace, std::int64_t microbatches) {
   const std::vector<bool> live = live_nodes(trace);
   std::vector<double> passes(trace.blocks.size(), 1);
   for (const trace::Loop& loop : trace.loops)  // an outer loop is opened first
@@ -155,7 +155,7 @@ StepSizes sizes_in(const Trace& trace) {
     const trace::Node& node = trace.nodes[id];
     if (node.op == Op::parameter && !node.on_host) {
       const Bytes bytes = device_bytes(trace, node);
-      sizes.least += bytes;
+      sizes.arguments += bytes;
       if (node.text.starts_with("cache")) sizes.cache += bytes;
       if (node.text.starts_with("state['opt_state']")) sizes.optimizer_state += bytes;
       if (!node.text.starts_with("state['params']")) continue;
@@ -168,11 +168,11 @@ StepSizes sizes_in(const Trace& trace) {
       sizes.flops += flops_of(trace, node) * passes[block_of(trace, id)];
     }
   }
-  // A compiler may keep in 16 bits what is stacked in 32, if it was only widened.
-  Bytes most;
-  for (std::size_t i = 0; i < stacked.size(); ++i)
-    most = std::max(most, trace.loops[i].is_reversed ? stacked[i] / 2 : stacked[i]);
-  sizes.least += most / product(trace.mesh.sizes);
+  for (std::size_t i = 0; i < stacked.size(); ++i) {
+    if (!trace.loops[i].is_reversed &&
+        passes[trace.blocks[trace.loops[i].body].parent] <= static_cast<double>(microbatches))
+      sizes.stacks += stacked[i] / product(trace.mesh.sizes);
+  }
   return sizes;
 }
 
@@ -186,11 +186,11 @@ std::string_view to_string(Family family) {
 
 Step step_of(const Architecture& model, const Settings& settings) {
   const Trace trace = traced(model, settings);
-  return {lowered(trace), sizes_in(trace)};
+  return {lowered(trace), sizes_in(trace, settings.grad_accum)};
 }
 
 StepSizes sizes_of(const Architecture& model, const Settings& settings) {
-  return sizes_in(traced(model, settings));
+  return sizes_in(traced(model, settings), settings.grad_accum);
 }
 
 Program initialisation_of(const Architecture& model, const Settings& settings) {

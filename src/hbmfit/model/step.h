@@ -23,8 +23,8 @@ struct StepSizes {
   Bytes optimizer_state;  // on the device
   Bytes cache;
   Bytes whole_weights;  // not sharded
-  // No compiler needs less: the arguments, and what loops stack for later, split evenly.
-  Bytes least;
+  Bytes arguments;
+  Bytes stacks;  // what the layers keep on the device for the backward pass, if it splits evenly
   double flops = 0;  // of all devices together, in products and kernels
 };
 

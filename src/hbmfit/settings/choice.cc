@@ -18,7 +18,7 @@ void refuse_unknown(std::string_view what, std::string_view word,
                                         : "did you mean " + join_words(close, "or") + "?"));
 }
 
-std::int64_t parse_count(std::string_view text, std::int64_t most) {
+std::int64_t parse_whole(std::string_view text, std::int64_t most) {
   std::string digits(trim(text));
   std::erase(digits, '_');
   const auto count = parse_integer(digits);

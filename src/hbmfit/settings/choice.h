@@ -16,7 +16,7 @@ namespace hbmfit {
                                  const std::vector<std::string>& names);
 
 // From 1 to `most`. Underscores may group the digits.
-std::int64_t parse_count(std::string_view text, std::int64_t most = std::int64_t{1} << 31);
+std::int64_t parse_whole(std::string_view text, std::int64_t most = std::int64_t{1} << 31);
 
 // Finite and above 0.
 double parse_positive(std::string_view text);

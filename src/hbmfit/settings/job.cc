@@ -111,12 +111,12 @@ Attention parse_attention(std::string_view text) {
   if (name == "dense") return {Attention::Kind::dense};
   if (name == "flash" || name == "splash") return {Attention::Kind::flash};
   if (!name.starts_with("block=")) refuse_unknown("kind", text, {"dense", "flash", "block=N"});
-  return {Attention::Kind::blocks, parse_count(name.substr(6))};
+  return {Attention::Kind::blocks, parse_whole(name.substr(6))};
 }
 
 LossBlock parse_loss_block(std::string_view text, std::int64_t seq) {
   const std::string name = lower(trim(text));
-  const auto size = [&] { return parse_count(name.substr(name.find('=') + 1)); };
+  const auto size = [&] { return parse_whole(name.substr(name.find('=') + 1)); };
   if (name == "none") return {};
   if (name.starts_with("positions=")) return {LossBlock::Kind::positions, size()};
   if (name.starts_with("vocab=")) return {LossBlock::Kind::vocab, size()};
@@ -145,7 +145,7 @@ class Reader {
   }
 
   void count(std::string_view key, std::int64_t& place, std::int64_t most) const {
-    read(key, [&](std::string_view text) { place = parse_count(text, most); });
+    read(key, [&](std::string_view text) { place = parse_whole(text, most); });
   }
 
   ElementType dtype(std::string_view key, ElementType otherwise, bool must_be_wide) const {
@@ -175,7 +175,7 @@ void read_batch(const Reader& reader, Settings& s) {
   });
   reader.count("batch", s.batch, largest_batch);
   reader.read("microbatch", [&](std::string_view text) {
-    s.grad_accum = ceil_divide(s.batch, parse_count(text) * batch_ways(s.mesh));
+    s.grad_accum = ceil_divide(s.batch, parse_whole(text) * batch_ways(s.mesh));
   });
 }
 

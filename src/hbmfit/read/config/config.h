@@ -34,6 +34,12 @@ void check_architecture(const Architecture& model);
 ModelConfig read_hugging_face(const Keys& keys);
 bool is_hugging_face_key(std::string_view key);
 
+// For a checkpoint of GPT-2, BERT or Llama, with the usual size of a head. Empty for others.
+Keys config_implied_by(const Inventory& inventory);
+
+// Whether it is stored with the weights but is not one, as a causal mask is.
+bool is_buffer(const StoredWeight& weight);
+
 // The readers of settings change `config` only by the keys that are there, so they serve for a file
 // and for overrides alike.
 bool looks_like_maxtext(const Keys& keys);

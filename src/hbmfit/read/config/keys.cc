@@ -43,13 +43,13 @@ bool flag_at(const Keys& keys, Names names, bool otherwise) {
 
 std::int64_t size_at(const Keys& keys, Names names, std::int64_t most, std::int64_t otherwise) {
   const auto read = [&](std::string_view text) {
-    return text == "-1" ? otherwise : text == "0" ? 0 : parse_count(text, most);
+    return text == "-1" ? otherwise : text == "0" ? 0 : parse_whole(text, most);
   };
   return read_at(keys, names, read).value_or(otherwise);
 }
 
 std::int64_t required_size(const Keys& keys, Names names, std::int64_t most) {
-  const auto read = [&](std::string_view text) { return parse_count(text, most); };
+  const auto read = [&](std::string_view text) { return parse_whole(text, most); };
   if (const auto size = read_at(keys, names, read)) return *size;
   throw Error(fmt::format("{} is missing", *names.begin()));
 }

@@ -151,7 +151,18 @@ void read_levanter_settings(const Keys& keys, ModelConfig& config) {
   copy("model.gradient_checkpointing", "remat");
   copy("model.scan_layers", "scan");
   copy("model.cross_entropy_block_size", "loss-block", "vocab=");
-  copy("optimizer.type", "optimizer");
+  const std::string optimizer = text_at(keys, {"optimizer.type"}).value_or("adam");
+  if (optimizer == "lion" || optimizer == "muon") {
+    choices["optimizer"] = optimizer;
+  } else {
+    note_unmodelled(keys, {{"optimizer.type", "adam"}}, config);
+  }
+  // Of a schedule of batches, the largest decides.
+  std::int64_t largest = 0;
+  for (const auto& [key, value] : keys_under(keys, "trainer.train_batch_size.")) {
+    if (key.ends_with(".value")) largest = std::max(largest, parse_whole(value));
+  }
+  if (largest > 0 && !choices.contains("batch")) choices["batch"] = std::to_string(largest);
   copy("lora.r", "lora");
   if (text_at(keys, {"model.gradient_checkpointing"}) == "offload") {
     choices["remat"] = "full";

@@ -133,7 +133,7 @@ bool looks_like_maxtext(const Keys& keys) {
   return std::ranges::any_of(keys, [](const auto& entry) {
     return entry.first.starts_with("ici_") || entry.first.starts_with("base_") ||
            entry.first == "model_name" || entry.first == "per_device_batch_size" ||
-           entry.first == "remat_policy";
+           entry.first == "remat_policy" || entry.first == "scan_layers";
   });
 }
 

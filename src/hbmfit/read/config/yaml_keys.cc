@@ -27,8 +27,12 @@ void flatten(const YAML::Node& map, const std::string& prefix, int depth, std::i
     }
     std::vector<std::string> items;
     if (value.IsScalar()) items.push_back(value.Scalar());
-    for (std::size_t i = 0; value.IsSequence() && i < value.size(); ++i)
-      items.push_back(value[i].Scalar());
+    for (std::size_t i = 0; value.IsSequence() && i < value.size(); ++i) {
+      const YAML::Node item = value[i];
+      if (item.IsMap())
+        flatten(item, fmt::format("{}{}.{}.", prefix, name, i), depth + 1, seen, keys);
+      if (item.IsScalar()) items.push_back(item.Scalar());
+    }
     keys[prefix + name] = join(items, ",");
   }
 }

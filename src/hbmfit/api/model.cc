@@ -1,0 +1,189 @@
+#include "hbmfit/api/model.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "hbmfit/api/model_run.h"
+#include "hbmfit/base/error.h"
+#include "hbmfit/base/text.h"
+#include "hbmfit/plan/model_remedy.h"
+
+namespace hbmfit {
+namespace {
+
+bool is_same_kind(Action a, Action b) {
+  const auto id = [](Action action) { return info_of(action).id; };
+  return id(a) == id(b);
+}
+
+// A finding keeps the fixes that it offered, now with estimated savings. Fixes that are not
+// settings of the model stay as they were.
+void adopt(ModelAdvice advice, Diagnosis& diagnosis) {
+  for (Finding& finding : diagnosis.findings) {
+    std::vector<Fix> fixes;
+    for (const Fix& fix : advice.fixes) {
+      const auto offers = [&](const Offer& offer) {
+        return is_same_kind(offer.change.action, fix.change.action);
+      };
+      if (std::ranges::any_of(finding.offers, offers)) fixes.push_back(fix);
+    }
+    for (const Fix& fix : finding.fixes) {
+      if (fix.change.action < Action::flash_attention) fixes.push_back(fix);
+    }
+    finding.fixes = std::move(fixes);
+  }
+  diagnosis.remedy = std::move(advice.remedy);
+  diagnosis.surer_remedy.reset();
+}
+
+// The length of the axis of this name in the largest listed buffer that has one.
+std::optional<std::int64_t> axis_length(const Profile& profile, std::string_view name) {
+  std::optional<std::int64_t> length;
+  Bytes largest;
+  for (const Buffer& buffer : profile.buffers) {
+    const auto axis = std::ranges::find(buffer.axes, name);
+    if (axis == buffer.axes.end() || !buffer.shape || buffer.bytes <= largest) continue;
+    largest = buffer.bytes;
+    length = buffer.shape->dims[axis - buffer.axes.begin()];
+  }
+  return length;
+}
+
+// A log seldom counts the devices, but the size of the arguments does: the state splits over them.
+Slice slice_in(const Report& explained, const ModelRun& run) {
+  Slice slice = explained.hardware;
+  if (slice.device == nullptr && !explained.candidates.empty())
+    slice.device = explained.candidates.front();
+  if (slice.device != nullptr) slice.backend = slice.device->backend;
+  const auto& totals = explained.profile.program;
+  if (slice.devices || run.choices.contains("mesh") || !totals || !totals->arguments) return slice;
+  slice.devices = 1;
+  const PlacedRun whole = placed(run, slice);
+  Settings settings = whole.settings;
+  settings.scan = true;
+  const StepSizes sizes = sizes_of(whole.job.model, settings);
+  const double shards = ratio(sizes.weights + sizes.optimizer_state, *totals->arguments);
+  while (static_cast<double>(*slice.devices) * 1.42 < shards && *slice.devices < 8192)
+    *slice.devices *= 2;
+  return slice;
+}
+
+void join_model(Report& explained, const std::vector<std::string>& job, const JobOptions& options) {
+  const Framework seen = explained.framework;
+  const bool is_built =
+      is_built_on_jax(seen) || seen == Framework::torch_xla || seen == Framework::vllm;
+  if (seen != Framework::unknown && !is_built) {
+    explained.warnings.push_back(
+        fmt::format("The model is not used, as {} does not run it through XLA.", name_of(seen)));
+    return;
+  }
+  ModelRun run = model_run(job, options);
+  if (!run.choices.contains("framework") && is_built) {
+    JobOptions known = options;
+    known.framework = to_string(seen);
+    run = model_run(job, known);
+  }
+  const Profile& profile = explained.profile;
+  const FailureKind kind = explained.evidence.failure.kind;
+  if (!profile.gap || run.source.config.model.family == Family::unknown ||
+      (kind != FailureKind::compile && kind != FailureKind::program_load &&
+       kind != FailureKind::allocation)) {
+    explained.warnings.emplace_back(run.source.config.model.family == Family::unknown
+                                        ? "The model is not used, as its architecture is unknown."
+                                        : "The model is not used, as the input shows no shortage "
+                                          "of device memory that it could size.");
+    return;
+  }
+  // What the user leaves open, the log may show.
+  Choices choices;
+  if (const auto seq = axis_length(profile, "position")) choices["seq"] = std::to_string(*seq);
+  if (profile.batch && run.framework != Framework::vllm)
+    choices["per-device-batch"] = std::to_string(*profile.batch);
+  const auto is_narrow = [](const Buffer& buffer) {
+    return buffer.shape && buffer.shape->type.bits == 16;
+  };
+  if (std::ranges::any_of(profile.buffers, is_narrow)) choices["compute-dtype"] = "bf16";
+  if (!profile.training && run.framework != Framework::levanter &&
+      (profile.serving || profile.is_whole))
+    choices["task"] = profile.serving ? "serve" : "infer";
+  if (bytes_in(profile, Role::attention_scores) > Bytes{}) choices["attention"] = "dense";
+  override_with(choices, run.choices);
+  run.choices = std::move(choices);
+
+  PlacedRun here = placed(run, slice_in(explained, run));
+  check_fit(here.job.model, here.settings);
+  if (profile.program && profile.capacity) here.job.target.capacity = profile.capacity;
+  const Trial trial = try_out(here.job, here.settings);
+  const Bytes capacity = here.job.target.capacity.value_or(trial.totals.total);
+  here.job.target.capacity = capacity;
+  // The log has the size of the gap. One refused request is only the least that is missing.
+  const Bytes need = profile.gap_is_all ? capacity + *profile.gap
+                                        : std::max(capacity + *profile.gap, trial.totals.total);
+  const std::string setup =
+      fmt::format("{} as {}, {} positions, on {}", here.job.model.name,
+                  summary_of(here.job.model, here.settings), here.settings.seq,
+                  count_of(device_count(here.settings.mesh), "device"));
+  explained.warnings.insert(explained.warnings.end(), here.warnings.begin(), here.warnings.end());
+  if (const double share = ratio(trial.totals.total, need); share < 0.7 || share > 1.4) {
+    explained.warnings.push_back(
+        fmt::format("The model is not used: {} would need {}, where the log shows {}. Give the "
+                    "job's own --on, --mesh, --batch, "
+                    "--seq and types.",
+                    setup, to_string(trial.totals.total), to_string(need)));
+    return;
+  }
+  ModelAdvice advice = advice_for(here.job, trial, need - trial.totals.total);
+  if (advice.remedy && !profile.gap_is_all)
+    advice.remedy->verdict = std::max(advice.remedy->verdict, Verdict::too_close);
+  adopt(std::move(advice), explained.diagnosis);
+  explained.diagnosis.notes.insert(
+      explained.diagnosis.notes.begin(),
+      fmt::format("Savings are estimated for {}, which needs about {}.", setup,
+                  to_string(trial.totals.total)));
+}
+
+}  // namespace
+
+Report estimate_model(const std::vector<std::string>& job, const JobOptions& options) {
+  const ModelRun run = model_run(job, options);
+  const PlacedRun here = placed(run);
+  check_fit(here.job.model, here.settings);
+  Trial trial{here.settings};
+  Report report = report_on_model(run, here, trial);
+  const bool needs_advice =
+      report.verdict == Verdict::does_not_fit || report.verdict == Verdict::too_close;
+  if (here.job.model.family == Family::unknown) {
+    report.diagnosis.remedy = report.diagnosis.surer_remedy = std::nullopt;
+  } else if (needs_advice) {
+    adopt(advice_for(here.job, trial), report.diagnosis);
+    if (report.diagnosis.remedy && run.source.config.is_guessed)
+      report.diagnosis.remedy->verdict = Verdict::unknown;
+  }
+  return report;
+}
+
+Report explain_with_model(const std::vector<std::string>& paths, const ExplainOptions& options) {
+  std::vector<std::string> job;
+  std::vector<std::string> logs;
+  for (const std::string& path : paths) (is_model_file(path) ? job : logs).push_back(path);
+  const bool is_named = !options.model.empty() && !options.model.front().starts_with("--");
+  if (job.empty() && !is_named) throw Error("overrides need a model; add --model");
+  if (!job.empty() && is_named)
+    throw Error(fmt::format("{} is a model, and so is --model; give one", printable(job.front())));
+  job.insert(job.end(), options.model.begin(), options.model.end());
+  JobOptions settings = options.job;
+  settings.framework = options.framework;
+  settings.hardware = options.hardware;
+  settings.memory = options.memory;
+  settings.module.reset();
+  settings.whole_run = options.whole_run;
+  if (logs.empty()) return estimate_model(job, settings);
+  ExplainOptions plain = options;
+  plain.model.clear();
+  Report report = explain(logs, plain);
+  join_model(report, job, settings);
+  return report;
+}
+
+}  // namespace hbmfit

@@ -1,0 +1,201 @@
+#include "hbmfit/api/model_run.h"
+
+#include <algorithm>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "hbmfit/api/argument.h"
+#include "hbmfit/api/job.h"
+#include "hbmfit/settings/habits.h"
+
+namespace hbmfit {
+namespace {
+
+Choices choices_in(const JobOptions& options) {
+  Choices choices;
+  for (const auto& [key, text] : std::initializer_list<std::pair<const char*, JobOptions::Text>>{
+           {"framework", options.framework},
+           {"mesh", options.mesh},
+           {"batch", options.batch},
+           {"per-device-batch", options.per_device_batch},
+           {"grad-accum", options.grad_accum},
+           {"task", options.task},
+           {"lora", options.lora},
+           {"seq", options.seq},
+           {"param-dtype", options.param_dtype},
+           {"compute-dtype", options.compute_dtype},
+           {"grad-dtype", options.grad_dtype},
+           {"mu-dtype", options.mu_dtype},
+           {"kv-dtype", options.kv_dtype},
+           {"optimizer", options.optimizer},
+           {"remat", options.remat},
+           {"offload", options.offload},
+           {"attention", options.attention},
+           {"loss-block", options.loss_block}}) {
+    if (text) choices[key] = *text;
+  }
+  if (options.no_scan) choices["scan"] = "false";
+  if (options.no_donate) choices["donate"] = "false";
+  return choices;
+}
+
+Resident parse_resident(std::string_view text) {
+  const std::size_t equals = text.find('=');
+  const std::string what(trim(text.substr(equals + 1)));
+  Resident resident{printable(text.substr(0, equals))};
+  if (const auto size = parse_size(what)) {
+    resident.bytes = size->bytes;
+  } else {
+    resident.model = read_model({what}).config.model;
+  }
+  return resident;
+}
+
+// A frozen copy in the job's own type, sharded as far as its shape allows.
+Bytes bytes_of(const Resident& resident, Settings settings) {
+  if (resident.model.name.empty()) return resident.bytes;
+  settings.task = Task::infer;
+  settings.scan = true;
+  settings.lora = 0;
+  settings.grad_accum = 1;
+  settings.batch = batch_ways(settings.mesh);
+  settings.attention = {};
+  settings.seq = 1;
+  if (resident.model.experts % settings.mesh.expert != 0)
+    settings.mesh.fsdp *= std::exchange(settings.mesh.expert, 1);
+  return sizes_of(resident.model, settings).weights;
+}
+
+// vLLM counts what NCCL and the driver take against its share. These are the figures that llm-d's
+// benchmark notes measured on H100s, for one GPU and for two.
+Bytes outside_allocator(const Settings& settings) {
+  if (settings.framework != Framework::vllm || settings.backend != Backend::gpu) return {};
+  return scale(gib(1), device_count(settings.mesh) == 1 ? 0.13 : 0.55);
+}
+
+// Of a few seconds of video at a modest resolution.
+constexpr std::int64_t usual_video_tokens = 21600;
+
+Circumstances circumstances_of(const Architecture& model, const Target& target) {
+  const bool is_fixed = model.family == Family::encoder || model.positions > 0;
+  return {target.hardware.device,
+          target.hardware.backend,
+          *devices_across(target.hardware, target.slices),
+          target.slices,
+          model.family == Family::diffusion         ? usual_video_tokens
+          : model.family == Family::encoder_decoder ? 512
+          : is_fixed ? std::min<std::int64_t>(model.longest_seq, 2048)
+                     : 0,
+          model.longest_seq,
+          model.stored_dtype};
+}
+
+}  // namespace
+
+ModelRun model_run(const std::vector<std::string>& job, const JobOptions& options) {
+  for (const auto& [option, is_given] : {std::pair{"--batch-axis", options.batch_axis.has_value()},
+                                         {"--module", options.module.has_value()},
+                                         {"--donate", !options.donate.empty()},
+                                         {"--shard", !options.shard.empty()}}) {
+    if (is_given) throw Error(fmt::format("{} is for a lowered program, not a model", option));
+  }
+  ModelRun run{read_model(job), options};
+  run.overrides.assign(job.begin() + 1, job.end());
+  run.choices = run.source.config.choices;
+  run.given = run.source.overridden;
+  override_with(run.choices, choices_in(options));
+  override_with(run.given, choices_in(options));
+  if (!options.hardware && run.choices.contains("on")) run.options.hardware = run.choices["on"];
+  if (!options.slices && run.choices.contains("slices")) run.options.slices = run.choices["slices"];
+  if (run.choices.contains("framework"))
+    run.framework = read_argument("--framework", run.choices["framework"], parse_framework);
+  run.options.framework = to_string(run.framework);
+  habits_of(run.framework);  // refuses those whose models we do not build
+  for (const std::string& text : options.resident)
+    run.residents.push_back(read_argument("--resident", text, parse_resident));
+  return run;
+}
+
+PlacedRun placed(const ModelRun& run, const std::optional<Slice>& slice) {
+  const ModelConfig& config = run.source.config;
+  PlacedRun result{{config.model, target_of(run.options, run.framework, slice)}};
+  Target& target = result.job.target;
+  if (!target.hardware.devices) {
+    const auto mesh = run.choices.find("mesh");
+    const std::int64_t devices =
+        mesh == run.choices.end()
+            ? 1
+            : product(read_argument("--mesh", mesh->second, [](std::string_view text) {
+                        return parse_mesh(text);
+                      }).sizes);
+    target.hardware.devices = ceil_divide(devices, target.slices);
+  }
+  result.warnings = config.warnings;
+  result.settings =
+      settings_from(run.choices, circumstances_of(config.model, target), result.warnings);
+  if (run.options.host_memory) {
+    result.job.host_memory =
+        read_argument("--host-memory", *run.options.host_memory, parse_capacity);
+  } else if (target.hardware.device != nullptr) {
+    result.job.host_memory = target.hardware.device->host_memory;
+  }
+
+  for (const Resident& resident : run.residents)
+    result.resident.emplace_back(resident.name, bytes_of(resident, result.settings));
+  if (const Bytes outside = outside_allocator(result.settings); outside > Bytes{})
+    result.resident.emplace_back("memory outside PyTorch", outside);
+  for (const auto& [name, bytes] : result.resident) {
+    if (target.capacity) target.capacity = std::max(*target.capacity - bytes, Bytes{1});
+  }
+  result.job.doubts = static_cast<int>(config.unmodelled.size()) + (config.is_guessed ? 2 : 0);
+  for (const std::string& setting : config.unmodelled)
+    result.warnings.push_back(fmt::format("Not modelled, so the range is wider: {}.", setting));
+  if (config.model.longest_seq > 0 && result.settings.seq > config.model.longest_seq) {
+    result.warnings.push_back(fmt::format("The model was made for {} positions, not {}.",
+                                          config.model.longest_seq, result.settings.seq));
+  }
+  return result;
+}
+
+std::vector<std::string> arguments_for(const ModelRun& run, const Slice& slice,
+                                       const Settings& settings) {
+  JobOptions options = run.options;
+  options.framework.reset();  // which is among the settings
+  std::vector<std::string> words = hardware_arguments(options, slice);
+  if (options.host_memory) words.insert(words.end(), {"--host-memory", *options.host_memory});
+  for (const std::string& text : options.resident) words.insert(words.end(), {"--resident", text});
+  const std::vector<std::string> own = arguments_for(settings);
+  words.insert(words.begin(), run.overrides.begin(), run.overrides.end());
+  words.insert(words.end(), own.begin(), own.end());
+  return words;
+}
+
+std::string summary_of(const Architecture& model, const Settings& s) {
+  std::vector<std::string> parts = {to_string(mesh_of(s.mesh))};
+  if (const std::int64_t stages = s.mesh.pipeline; stages > 1) {
+    const std::int64_t each = ceil_divide(model.layers, stages);
+    parts.push_back(model.layers % stages == 0
+                        ? fmt::format("{} layers in each stage", each)
+                        : fmt::format("{} or {} layers in each stage", each - 1, each));
+  }
+  if (s.step_tokens == 0) {
+    parts.push_back(
+        fmt::format("batch {} ({:g} on each device)", s.batch,
+                    static_cast<double>(s.batch) / static_cast<double>(device_count(s.mesh))));
+  }
+  if (s.grad_accum > 1) parts.push_back(fmt::format("{} microbatches", s.grad_accum));
+  if (s.task == Task::train) parts.push_back("remat " + s.remat.name);
+  std::vector<std::string> offload = s.offload;
+  if (s.offloads_optimizer) offload.emplace_back("the optimizer");
+  if (!offload.empty())
+    parts.push_back(fmt::format("{} offloaded",
+                                offload.size() > 2 ? "activations" : join_words(offload, "and")));
+  parts.push_back(s.attention.kind == Attention::Kind::blocks
+                      ? "blockwise attention"
+                      : to_string(s.attention) + " attention");
+  if (s.loss_block.size > 0) parts.emplace_back("blockwise loss");
+  return join(parts, ", ");
+}
+
+}  // namespace hbmfit
