@@ -2,6 +2,7 @@
 
 #include "command.h"
 #include "hbmfit/base/error.h"
+#include "job_options.h"
 #include "report_options.h"
 #include "terminal.h"
 
@@ -17,11 +18,18 @@ std::vector<std::string> inputs_of(const Arguments& arguments) {
 
 int run(const Arguments& arguments) {
   const Presentation presentation = presentation_of(arguments);
+  std::vector<std::string> model;
+  for (const char* const key : {"--model", "--"}) {
+    if (const auto words = arguments.find(key); words != arguments.end())
+      model.insert(model.end(), words->second.begin(), words->second.end());
+  }
   Report report = explain(inputs_of(arguments), {.framework = value_of(arguments, "--framework"),
                                                  .hardware = value_of(arguments, "--on"),
                                                  .memory = value_of(arguments, "--memory"),
                                                  .module = value_of(arguments, "--module"),
-                                                 .whole_run = presentation.page.has_value()});
+                                                 .whole_run = presentation.page.has_value(),
+                                                 .model = std::move(model),
+                                                 .job = job_options_of(arguments)});
   const bool failed = report.evidence.failure.kind != FailureKind::none ||
                       (report.profile.is_whole && report.verdict != Verdict::fits);
   present(std::move(report), presentation);
@@ -40,7 +48,7 @@ Command explain_command() {
   hbmfit /tmp/dump --on h100 --check
   hbmfit /tmp/dump --by phase,source
   hbmfit /tmp/dump --html report.html --redact)",
-      .options = with_report_options(
+      .options = with_report_options(with_job_options(
           {{.name = "INPUT",
             .value_name = "PATH",
             .help = "Logs, notebooks, XLA dumps or profiles of one job, folders of them, or "
@@ -53,8 +61,10 @@ Command explain_command() {
            {"--memory", "SIZE",
             "What the job may use of each device, where the log does not say: 24GiB"},
            {"--module", "NAME", "Which module of a dump, if not the largest: its name or number"},
+           {"--model", "MODEL", "The model that the job runs, so that savings are estimated"},
            {"--check", "",
-            "Exit with status 1 if a failure is found, or a program is not known to fit"}}),
+            "Exit with status 1 if a failure is found, or a program is not known to fit"}},
+          false)),
       .run = run};
 }
 

@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "hbmfit/api/model.h"
 #include "hbmfit/api/program_job.h"
 #include "hbmfit/base/error.h"
 #include "hbmfit/base/text.h"
@@ -14,7 +15,7 @@ namespace {
 
 bool names_model(const std::vector<std::string>& job) {
   if (job.empty()) throw Error("name a model, or a lowered program");
-  return false;
+  return hbmfit::names_model(job.front());
 }
 
 // Of several graphs in one file, the last is the one that ran last.
@@ -44,12 +45,12 @@ Program program_in(const std::vector<std::string>& job, const JobOptions& option
 }  // namespace
 
 Report estimate(const std::vector<std::string>& job, const JobOptions& options) {
-  names_model(job);
+  if (names_model(job)) return estimate_model(job, options);
   return estimate_program(program_in(job, options), name_of_input(job.front()), options);
 }
 
 Report plan(const std::vector<std::string>& job, const JobOptions& options) {
-  names_model(job);
+  if (names_model(job)) return plan_model(job, options);
   return plan_program(program_in(job, options), name_of_input(job.front()), options);
 }
 

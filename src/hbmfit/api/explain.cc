@@ -8,6 +8,7 @@
 #include "hbmfit/api/argument.h"
 #include "hbmfit/api/inputs.h"
 #include "hbmfit/api/job.h"
+#include "hbmfit/api/model.h"
 #include "hbmfit/base/input.h"
 #include "hbmfit/evidence/listing.h"
 #include "hbmfit/evidence/merge.h"
@@ -219,6 +220,8 @@ Report report_on(Inputs inputs, const Given& given) {
 }  // namespace
 
 Report explain(const std::vector<std::string>& paths, const ExplainOptions& options) {
+  if (!options.model.empty() || std::ranges::any_of(paths, is_model_file))
+    return explain_with_model(paths, options);
   const Given given = read_options(options);
   Inputs inputs = read_inputs(paths, Target{given.hardware.value_or(Slice{}), 1, given.memory},
                               options.whole_run ? Coverage::whole_run : Coverage::peak);

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "hbmfit/api/estimate.h"
 #include "hbmfit/report/report.h"
 
 namespace hbmfit {
@@ -15,6 +16,9 @@ struct ExplainOptions {
   std::optional<std::string> memory{};  // the capacity, where the log states none
   std::optional<std::string> module{};  // of a dump; by default the one that failed, or the largest
   bool whole_run = false;  // also keep what report_html draws: memory over time, and the heap
+  // The job's model with its overrides, unless an input is its configuration, and its settings.
+  std::vector<std::string> model{};
+  JobOptions job{};
 };
 
 // One report on the logs and dumps of one job: files, folders of them, or "-" for standard input.
