@@ -152,13 +152,6 @@ Id Builder::reshape(Id value, Dims dims) {
                                  : broadcast(node.operands[0], dims, *axes);
     }
   }
-  if (node.op == Op::transpose && same(picked(node.dims, longer_than_one(node.dims)), dims)) {
-    const Dims before = graph_[node.operands[0]].dims;
-    const Sizes kept = longer_than_one(before);
-    Sizes permutation = picked(node.axes, longer_than_one(node.dims));
-    for (std::int64_t& axis : permutation) axis = std::ranges::find(kept, axis) - kept.begin();
-    return transpose(reshape(node.operands[0], picked(before, kept)), permutation);
-  }
   return add(Op::reshape, node.type, dims, {value});
 }
 

@@ -18,6 +18,11 @@ struct Side {
   Sizes contracting;
 };
 
+struct Matrix {
+ Id value;
+ std::int64_t summed;  // its dimension
+};
+
 class Expander : public Simplifier {
  public:
   Expander(const Graph& graph, const Machine& machine)
@@ -53,36 +58,47 @@ class Expander : public Simplifier {
     return out.add(node);
   }
 
-  // Without its dimensions of size 1.
-  Side side_of(Id old, Dims batch, Dims contracting) {
-    const Dims dims = in[old].dims;
-    const Sizes kept = longer_than_one(dims);
-    const auto renumbered = [&](Dims places) {
-      Sizes left;
-      for (const std::int64_t place : places) {
-        if (dims[place] != 1) left.push_back(std::ranges::find(kept, place) - kept.begin());
-      }
-      return left;
-    };
-    return {out.reshape(now[old], picked(dims, kept)), renumbered(batch),
-            renumbered(indices(dims.size(), joined(batch, contracting))), renumbered(contracting)};
+  Side side_of(Id old, Dims batch, Dims contracting) const {
+    return {now[old], {batch.begin(), batch.end()}, indices(in[old].dims.size(), joined(batch, contracting)), {contracting.begin(), contracting.end()}};
   }
 
   std::int64_t length(const Side& side, Dims places) {
     return elements(picked(out[side.value].dims, places));
   }
 
-  // The library takes a matrix or its transpose alike, but nothing else that is not contiguous.
-  // For 16-bit types, it is given multiples of 8.
-  Id matrix(const Side& side, Dims rows, Dims columns, bool pads) {
+  // With its batch first, and one other dimension beside the one that is summed over.
+  static bool is_canonical(const Side& side) {
+    return side.contracting.size() == 1 && side.free.size() <= 1 && side.batch == indices(side.batch.size());
+  }
+
+  Sizes batch_of(const Side& side) {
     const Sizes batch = picked(out[side.value].dims, side.batch);
+    return picked(batch, longer_than_one(batch));
+  }
+
+  // The library takes a matrix or its transpose alike, but XLA only sees a transpose that no
+  // reshape follows. For 16-bit types, it is given multiples of 8.
+  Matrix matrix(const Side& side, bool sums_last, bool pads) {
+    const Sizes batch = batch_of(side);
+    const Sizes& rows = sums_last ? side.free : side.contracting;
+    const Sizes& columns = sums_last ? side.contracting : side.free;
     Id value = out.reshape(out.transpose(side.value, joined(side.batch, rows, columns)),
                            joined(batch, Sizes{length(side, rows), length(side, columns)}));
+    std::int64_t summed = std::ssize(batch) + (sums_last ? 1 : 0);
     const Node node = out[value];
-    if (node.op == Op::transpose && same(node.axes.first(batch.size()), indices(batch.size())))
+    if (node.op == Op::transpose && is_matrix_layout(node.axes)) {
       value = node.operands[0];
+      summed = node.axes[summed];
+    }
     const Sizes dims = padded(out[value].dims, pads);
-    return same(dims, out[value].dims) ? value : out.add(Op::pad, node.type, dims, {value});
+    return {same(dims, out[value].dims) ? value : out.add(Op::pad, node.type, dims, {value}), summed};
+  }
+
+  // Whether the batch's dimensions were together, in order and not last before this transpose.
+  static bool is_matrix_layout(Dims axes) {
+    const Dims batch = axes.first(axes.size() - 2);
+    return std::ranges::adjacent_find(batch, [](std::int64_t a, std::int64_t b) { return b != a + 1; }) == batch.end() &&
+           !has(batch, std::ssize(axes) - 1);
   }
 
   static Sizes padded(Dims dims, bool pads) {
@@ -109,7 +125,7 @@ class Expander : public Simplifier {
     };
     const Id first = spread(lhs, lhs.batch.size());
     Id value = out.binary("multiply", first, spread(rhs, lhs.batch.size() + lhs.free.size()));
-    if (dims.size() > kept.size()) {
+    if (elements(dims) > elements(kept)) {
       value = out.add(Op::reduce, node.type, kept, {value, out.constant(node.type, 0)},
                       indices(dims.size(), indices(kept.size())));
     }
@@ -121,7 +137,7 @@ class Expander : public Simplifier {
     const Detail& detail = *node.detail;
     Side lhs = side_of(node.operands[0], detail.lhs_batch, detail.lhs_contracting);
     Side rhs = side_of(node.operands[1], detail.rhs_batch, detail.rhs_contracting);
-    if (lhs.contracting.empty() || (lhs.free.empty() && rhs.free.empty()))
+    if (length(lhs, lhs.contracting) == 1 || length(lhs, lhs.free) * length(rhs, rhs.free) == 1)
       return elementwise_product(node, lhs, rhs);
     const double flops = 2 * real(elements(node.dims)) * real(length(lhs, lhs.contracting));
     if (backend_ == Backend::tpu) return with_flops(node, operands_of(old), flops);
@@ -132,15 +148,17 @@ class Expander : public Simplifier {
       for (Side* side : {&lhs, &rhs}) side->value = out.convert(side->value, wider);
     }
     const bool pads = backend_ == Backend::gpu && out[lhs.value].type.bits == 16;
-    const Sizes dims = joined(picked(out[lhs.value].dims, lhs.batch),
-                              Sizes{length(lhs, lhs.free), length(rhs, rhs.free)});
-    const std::array operands = {matrix(lhs, lhs.free, lhs.contracting, pads),
-                                 matrix(rhs, rhs.contracting, rhs.free, pads)};
+    const Sizes dims = joined(batch_of(lhs), Sizes{length(lhs, lhs.free), length(rhs, rhs.free)});
+    const bool stays = is_canonical(lhs) && is_canonical(rhs);
+    const auto is_last = [&](const Side& side) { return side.contracting[0] + 1 == std::ssize(out[side.value].dims); };
+    const Matrix left = matrix(lhs, !stays || is_last(lhs), pads);
+    const Matrix right = matrix(rhs, stays && is_last(rhs), pads);
     Id value = with_flops({.op = Op::dot,
                            .type = node.type,
                            .dims = out.arena().dims(padded(dims, pads)),
+                           .axes = out.arena().dims(Sizes{left.summed, right.summed}),
                            .text = node.text},
-                          operands, flops);
+                          std::array{left.value, right.value}, flops);
     if (!same(out[value].dims, dims)) value = out.add(Op::slice, node.type, dims, {value});
     return out.reshape(value, node.dims);
   }

@@ -28,6 +28,21 @@ bool only_changes_ones(Dims a, Dims b) {
   return picked(a, longer_than_one(a)) == picked(b, longer_than_one(b));
 }
 
+// Whether it is widened from a type that is narrower than a byte, perhaps with a scale.
+bool is_unpacked(const Graph& graph, Id id, int depth = 0) {
+  constexpr int deepest = 3;
+  while (graph[id].type.bits >= 8 && graph[id].operands.size() == 1) id = graph[id].operands[0];
+  const Node& node = graph[id];
+  return node.type.bits < 8 || (node.op == Op::elementwise && node.operands.size() == 2 && depth < deepest &&
+                                std::ranges::any_of(node.operands, [&](Id in) { return is_unpacked(graph, in, depth + 1); }));
+}
+
+// Tensor cores read 8-bit and packed operands only along the dimension that is summed over.
+bool must_sum_last(const Graph& graph, const Node& product, std::size_t operand) {
+  const auto is_narrow = [&](Id id) { return graph[id].type.name == "s8" || graph[id].type.name == "f8e4m3fn"; };
+  return std::ranges::all_of(product.operands, is_narrow) || is_unpacked(graph, product.operands[operand]);
+}
+
 class Chooser {
  public:
   explicit Chooser(const Graph& graph)
@@ -216,6 +231,8 @@ std::optional<Ordering> demanded(const Graph& graph, const Node& node, std::size
   if (node.op == Op::all_to_all && !node.axes.empty() &&
       node.axes[0] < static_cast<std::int64_t>(rank))
     return with_major(rank, node.axes[0]);
+  if (node.op == Op::dot && must_sum_last(graph, node, operand))
+    return joined(indices(rank, node.axes.subspan(operand, 1)), node.axes.subspan(operand, 1));
   if (is_opaque(node.op) || (node.op == Op::dot && rank > 2)) return indices(rank);
   return std::nullopt;
 }

@@ -105,11 +105,22 @@ class Partitioner : public Rewriter {
     return layout;
   }
 
+  // The padding of an uneven shard is cleared before it is summed.
+  Id masked(const Rule& rule, std::int32_t array, Splits factors, Id value) {
+    for (const Use use : uses_of(rule, array)) {
+      const Factor& factor = rule.factors[use.factor];
+      if (factor.kind != FactorKind::reduced || factor.size % atoms_.ways(factors[use.factor]) == 0) continue;
+      const Dims dims = out[value].dims;
+      value = out.binary("select", value, out.add(Op::iota, {"pred", 8}, dims, {}, Sizes{use.dimension}));
+    }
+    return value;
+  }
+
   std::vector<Id> operands_for(const Rule& rule, Splits factors) {
     std::vector<Id> operands;
     operands.reserve(rule.operands);
     for (std::int32_t a = 0; a < rule.operands; ++a)
-      operands.push_back(shard(rule.arrays[a], layout_for(rule, a, factors)));
+      operands.push_back(masked(rule, a, factors, shard(rule.arrays[a], layout_for(rule, a, factors))));
     return operands;
   }
 

@@ -21,7 +21,8 @@ constexpr std::size_t most_reads = 96;
 constexpr double largest_kernel = 10'000;
 constexpr std::int64_t real_reduction = 16;  // elements for each result
 
-// The cycles that XLA has measured for f32, in hlo_op_profiles_data.h.
+// The cycles that XLA has measured for f32, in hlo_op_profiles_data.h. Those of special functions
+// are the rough sums of their parts.
 double cycles_of(const Node& node) {
   constexpr auto table =
       std::to_array<std::pair<std::string_view, double>>({{"add", 7},
@@ -38,7 +39,7 @@ double cycles_of(const Node& node) {
                                                           {"tanh", 467},
                                                           {"power", 510},
                                                           {"sine", 958},
-                                                          {"cosine", 978}});
+                                                          {"cosine", 978}, {"erf", 100}, {"erfc", 200}, {"erf-inv", 450}, {"lgamma", 1000}, {"digamma", 1000}});
   constexpr double other = 3;
   if (node.op != Op::elementwise)
     return node.op == Op::convert || node.op == Op::reduce ? other : 0;

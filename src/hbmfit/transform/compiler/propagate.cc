@@ -1,5 +1,6 @@
-#include <deque>
+#include <map>
 #include <numeric>
+#include <tuple>
 
 #include "hbmfit/transform/compiler/shardings.h"
 
@@ -7,7 +8,13 @@ namespace hbmfit::compiler {
 namespace {
 
 // Shardy settles the surest flows first. Each round adds to the one before.
-enum class Round { moves, shared_factors, reductions, broadcasts };
+enum class Round {
+  sole_moves,     // element by element, from values that have no other use
+  moves,          // and from any
+  plain_factors,  // through every operation, but a broadcast only backwards
+  all_factors,    // also those that are summed over or shifted
+  broadcasts,
+};
 
 class Propagation {
  public:
@@ -35,7 +42,7 @@ class Propagation {
     seed();
     index_rules();
     for (const Round round :
-         {Round::moves, Round::shared_factors, Round::reductions, Round::broadcasts})
+         {Round::sole_moves, Round::moves, Round::plain_factors, Round::all_factors, Round::broadcasts})
       spread(round);
     // What goes in and out of a program must divide evenly.
     for (const Id id : graph_.blocks[0].parameters) {
@@ -71,17 +78,32 @@ class Propagation {
     for (Id id = 0; id < graph_.size(); ++id) {
       if (graph_[id].spec != nullptr && graph_[id].op != Op::to_local) state(id, *graph_[id].spec);
     }
-    // A constraint also binds the value that it is put on, unless that has a sharding already.
-    for (Id id = 0; id < graph_.size(); ++id) {
-      const Node& node = graph_[id];
+    // A constraint also binds the value that it is put on, unless that has a sharding already, or
+    // another constraint disagrees.
+    std::map<Id, const Spec*> bound;
+    for (const Node& node : graph_.nodes) {
       if (node.op != Op::constraint && node.op != Op::to_local) continue;
-      const Id value = node.operands[0];
-      if (out_.generated[value] || open_[holder_[value]] != ~std::uint64_t{0}) continue;
-      state(value, *node.spec);
+      const auto [entry, is_new] = bound.try_emplace(node.operands[0], node.spec);
+      const std::size_t rank = node.dims.size();
+      if (entry->second != nullptr && (node.spec->open != 0 || out_.atoms.of_spec(*node.spec, rank) != out_.atoms.of_spec(*entry->second, rank)))
+        entry->second = nullptr;
+    }
+    for (const auto& [value, spec] : bound) {
+      const bool is_state = holder_[value] != value || graph_[value].op == Op::parameter;
+      const bool is_argument = value < std::ssize(graph_.blocks[0].parameters);
+      if (spec != nullptr && !out_.generated[value] && graph_[value].spec == nullptr && (is_argument || !is_state))
+        state(value, *spec);
     }
   }
 
   void index_rules() {
+    uses_.resize(graph_.nodes.size());
+    for (const Node& node : graph_.nodes) {
+      for (const Id operand : node.operands) ++uses_[operand];
+    }
+    for (const Block& block : graph_.blocks) {
+      for (const Id result : block.results) ++uses_[result];
+    }
     first_rule_.assign(graph_.nodes.size() + 2, 0);
     for (const Rule& rule : rules_.all) {
       for (const Id id : rule.arrays) ++first_rule_[holder_[id] + 2];
@@ -93,30 +115,38 @@ class Propagation {
     }
   }
 
-  bool takes_part(const Rule& rule, Round round) const {
-    if (round == Round::moves) return rule.only_moves;
-    // The earlier rounds have left nothing for the others to do until a neighbour changes.
-    if (round == Round::shared_factors) return !rule.only_moves;
-    if (round == Round::broadcasts) return graph_[rule.node].op == Op::broadcast;
-    return std::ranges::count(rule.factors, FactorKind::reduced, &Factor::kind) > 0;
+  bool is_slicing(const Rule& rule) const {
+    return graph_[rule.node].op == Op::dynamic_slice || graph_[rule.node].op == Op::update;
   }
 
+  bool takes_part(const Rule& rule, Round round) const {
+    if (round >= Round::plain_factors) return true;
+    return (rule.only_moves || is_slicing(rule)) &&
+           (round == Round::moves || std::ranges::all_of(rule.arrays.first(rule.operands), [&](Id id) {
+              return uses_[id] <= 1 || out_.generated[id] || graph_[id].dims.empty();
+            }));
+  }
+
+  // In program order, but what a change touches is looked at again at once.
   void spread(Round round) {
     queued_.assign(rules_.all.size(), false);
-    for (Id r = 0; r < std::ssize(rules_.all); ++r) {
-      if (takes_part(rules_.all[r], round)) enqueue(r);
+    for (auto r = static_cast<Id>(rules_.all.size()); r-- > 0;) {
+      const Rule& rule = rules_.all[r];
+      // After the first rounds, a move has nothing left to do until a neighbour changes.
+      if (round <= Round::moves || !rule.only_moves) enqueue(r);
     }
-    for (; !queue_.empty(); queue_.pop_front()) {
-      const Rule& rule = rules_.all[queue_.front()];
-      if (round != Round::moves || rule.only_moves) apply(rule, round);
-      queued_[queue_.front()] = false;
+    while (!pending_.empty()) {
+      const Id r = pending_.back();
+      pending_.pop_back();
+      if (takes_part(rules_.all[r], round)) apply(rules_.all[r], round);
+      queued_[r] = false;
     }
   }
 
   void enqueue(Id rule) {
     if (queued_[rule]) return;
     queued_[rule] = true;
-    queue_.push_back(rule);
+    pending_.push_back(rule);
   }
 
   std::span<Split> row(std::int32_t array, std::size_t factors) {
@@ -140,32 +170,42 @@ class Propagation {
         const FactorKind kind = rule.factors[f].kind;
         const Split own = row(a, count)[f] & ~manual_;
         if (own == 0 || kind == FactorKind::whole ||
-            (kind == FactorKind::reduced && round < Round::reductions))
+            (kind != FactorKind::plain && !is_slicing(rule) && round < Round::all_factors))
           continue;
         Offer& offer = offers_[f];
         if ((own & ~offer.split) != 0) {
           offer.is_capped = offer.is_capped || (offer.split & ~own) != 0;
           offer.split = offer.is_capped ? offer.split & own : own;
         }
-        offer.size = std::max(offer.size, elements(graph_[rule.arrays[a]].dims));
+        if (const std::int64_t size = elements(graph_[rule.arrays[a]].dims); size > offer.size) {
+          offer.size = size;
+          offer.source = a;
+        }
       }
     }
     order_.resize(count);
     std::iota(order_.begin(), order_.end(), 0);
     std::erase_if(order_, [&](Id f) { return offers_[f].split == 0; });
-    std::ranges::sort(order_, {}, [&](Id f) { return std::pair(-offers_[f].size, f); });
+    const bool is_elementwise = graph_[rule.node].op == Op::elementwise;
+    std::ranges::sort(order_, {}, [&](Id f) {
+      const Offer& offer = offers_[f];
+      return std::tuple(-offer.size, is_elementwise ? -out_.atoms.ways(offer.split) : 0, offer.source, f);
+    });
     return !order_.empty();
   }
 
   void apply(const Rule& rule, Round round) {
     if (!gather_offers(rule, round)) return;
-    const auto arrays = static_cast<std::int32_t>(rule.arrays.size());
-    if (graph_[rule.node].op != Op::broadcast || round == Round::broadcasts) {
-      for (std::int32_t a = rule.operands; a < arrays; ++a) extend(rule, a);
+    const Op op = graph_[rule.node].op;
+    for (std::int32_t a = rule.operands; a < std::ssize(rule.arrays); ++a) {
+      if (op != Op::broadcast || round == Round::broadcasts) extend(rule, a);
     }
-    // An operand is not split in a way that its result has refused.
-    for (const Use use : uses_of(rule, rule.operands))
-      offers_[use.factor].split &= row(rule.operands, rule.factors.size())[use.factor];
+    if (is_slicing(rule) && round < Round::plain_factors) return;
+    // An elementwise operation's operands are not split in a way that its result has refused.
+    for (const Use use : uses_of(rule, rule.operands)) {
+      if (op == Op::elementwise || op == Op::convert || op == Op::constraint || op == Op::broadcast)
+        offers_[use.factor].split &= row(rule.operands, rule.factors.size())[use.factor];
+    }
     for (std::int32_t a = 0; a < rule.operands; ++a) extend(rule, a);
   }
 
@@ -183,7 +223,9 @@ class Propagation {
       if (use == uses.end() || ((open_[holder_[id]] >> use->dimension) & 1U) == 0 ||
           (own[f] & ~offer & ~manual_) != 0)
         continue;
-      Split added = offer & ~used;
+      // Up to the first atom that another dimension has.
+      const Split taken = offer & used & ~own[f];
+      Split added = offer & ~used & (taken == 0 ? offer : (taken & ~(taken - 1)) - 1);
       const std::int64_t length = graph_[id].dims[use->dimension];
       if (out_.atoms.ways(dimensions[use->dimension] | added) > length)
         added = out_.atoms.dividing(added, length / out_.atoms.ways(dimensions[use->dimension]));
@@ -205,7 +247,8 @@ class Propagation {
   struct Offer {
     Split split = 0;
     std::int64_t size = 0;
-    bool is_capped = false;  // two arrays disagree past this
+ std::int32_t source = 0;
+ bool is_capped = false;  // two arrays disagree past this
   };
 
   const Graph& graph_;
@@ -215,7 +258,8 @@ class Propagation {
   std::vector<std::uint64_t> open_;  // by holder; as Spec::open
   std::vector<Id> first_rule_;
   std::vector<Id> rules_by_array_;
-  std::deque<Id> queue_;
+  std::vector<Id> uses_;  // by node
+  std::vector<Id> pending_;
   std::vector<bool> queued_;
   // Of the rule in hand.
   Split manual_ = 0;              // do not cross the edge of a shard_map
