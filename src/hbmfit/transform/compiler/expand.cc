@@ -1,5 +1,6 @@
 #include <array>
 
+#include "hbmfit/transform/compiler/layouts.h"
 #include "hbmfit/transform/compiler/passes.h"
 #include "hbmfit/transform/compiler/simplify.h"
 
@@ -19,8 +20,8 @@ struct Side {
 };
 
 struct Matrix {
- Id value;
- std::int64_t summed;  // its dimension
+  Id value;
+  std::int64_t summed;  // its dimension
 };
 
 class Expander : public Simplifier {
@@ -59,7 +60,10 @@ class Expander : public Simplifier {
   }
 
   Side side_of(Id old, Dims batch, Dims contracting) const {
-    return {now[old], {batch.begin(), batch.end()}, indices(in[old].dims.size(), joined(batch, contracting)), {contracting.begin(), contracting.end()}};
+    return {now[old],
+            {batch.begin(), batch.end()},
+            indices(in[old].dims.size(), joined(batch, contracting)),
+            {contracting.begin(), contracting.end()}};
   }
 
   std::int64_t length(const Side& side, Dims places) {
@@ -68,13 +72,11 @@ class Expander : public Simplifier {
 
   // With its batch first, and one other dimension beside the one that is summed over.
   static bool is_canonical(const Side& side) {
-    return side.contracting.size() == 1 && side.free.size() <= 1 && side.batch == indices(side.batch.size());
+    return side.contracting.size() == 1 && side.free.size() <= 1 &&
+           side.batch == indices(side.batch.size());
   }
 
-  Sizes batch_of(const Side& side) {
-    const Sizes batch = picked(out[side.value].dims, side.batch);
-    return picked(batch, longer_than_one(batch));
-  }
+  Sizes batch_of(const Side& side) { return picked(out[side.value].dims, side.batch); }
 
   // The library takes a matrix or its transpose alike, but XLA only sees a transpose that no
   // reshape follows. For 16-bit types, it is given multiples of 8.
@@ -84,21 +86,25 @@ class Expander : public Simplifier {
     const Sizes& columns = sums_last ? side.contracting : side.free;
     Id value = out.reshape(out.transpose(side.value, joined(side.batch, rows, columns)),
                            joined(batch, Sizes{length(side, rows), length(side, columns)}));
-    std::int64_t summed = std::ssize(batch) + (sums_last ? 1 : 0);
+    const std::int64_t summed_at = std::ssize(batch) + (sums_last ? 1 : 0);
+    std::int64_t summed = summed_at;
     const Node node = out[value];
-    if (node.op == Op::transpose && is_matrix_layout(node.axes)) {
+    const bool is_folded = node.op == Op::transpose && is_matrix_layout(node.axes);
+    if (is_folded) {
       value = node.operands[0];
       summed = node.axes[summed];
     }
+    if (elements(batch) == 1) {
+      const std::int64_t other = 2 * std::ssize(batch) + 1 - summed_at;
+      const bool is_last = is_folded ? node.axes[summed_at] > node.axes[other] : sums_last;
+      const std::int64_t k = length(side, side.contracting);
+      const std::int64_t n = length(side, side.free);
+      value = out.reshape(value, is_last ? Sizes{n, k} : Sizes{k, n});
+      summed = is_last ? 1 : 0;
+    }
     const Sizes dims = padded(out[value].dims, pads);
-    return {same(dims, out[value].dims) ? value : out.add(Op::pad, node.type, dims, {value}), summed};
-  }
-
-  // Whether the batch's dimensions were together, in order and not last before this transpose.
-  static bool is_matrix_layout(Dims axes) {
-    const Dims batch = axes.first(axes.size() - 2);
-    return std::ranges::adjacent_find(batch, [](std::int64_t a, std::int64_t b) { return b != a + 1; }) == batch.end() &&
-           !has(batch, std::ssize(axes) - 1);
+    return {same(dims, out[value].dims) ? value : out.add(Op::pad, node.type, dims, {value}),
+            summed};
   }
 
   static Sizes padded(Dims dims, bool pads) {
@@ -148,9 +154,12 @@ class Expander : public Simplifier {
       for (Side* side : {&lhs, &rhs}) side->value = out.convert(side->value, wider);
     }
     const bool pads = backend_ == Backend::gpu && out[lhs.value].type.bits == 16;
-    const Sizes dims = joined(batch_of(lhs), Sizes{length(lhs, lhs.free), length(rhs, rhs.free)});
+    const Sizes batch = elements(batch_of(lhs)) == 1 ? Sizes() : batch_of(lhs);
+    const Sizes dims = joined(batch, Sizes{length(lhs, lhs.free), length(rhs, rhs.free)});
     const bool stays = is_canonical(lhs) && is_canonical(rhs);
-    const auto is_last = [&](const Side& side) { return side.contracting[0] + 1 == std::ssize(out[side.value].dims); };
+    const auto is_last = [&](const Side& side) {
+      return side.contracting[0] + 1 == std::ssize(out[side.value].dims);
+    };
     const Matrix left = matrix(lhs, !stays || is_last(lhs), pads);
     const Matrix right = matrix(rhs, stays && is_last(rhs), pads);
     Id value = with_flops({.op = Op::dot,

@@ -30,6 +30,16 @@ class Normaliser : public Rewriter {
     return out.transpose(now[old], picked(inverse(orderings_[old]), wanted));
   }
 
+  // With layouts known, more of the transposes before a product can be left to the library.
+  Id without_transpose(Id value) const {
+    const Node& node = out[value];
+    if (node.op != Op::transpose) return value;
+    const Sizes kept = longer_than_one(out[node.operands[0]].dims);
+    Sizes permutation = picked(node.axes, longer_than_one(node.dims));
+    for (std::int64_t& axis : permutation) axis = std::ranges::find(kept, axis) - kept.begin();
+    return !has(node.dims.last(2), 1) && is_matrix_layout(permutation) ? node.operands[0] : value;
+  }
+
   Id reshape(Id old) {
     const Node& node = in[old];
     const Id operand = origin_of(in, node.operands[0]);
@@ -65,6 +75,9 @@ class Normaliser : public Rewriter {
         const Id operand = node.operands[i];
         if (const auto ordering = demanded(in, node, i)) {
           operands[i] = ordered(operand, *ordering);
+          if (node.op == Op::dot && in[operand].op == Op::transpose &&
+              std::ranges::is_sorted(*ordering))
+            operands[i] = without_transpose(operands[i]);
         } else if (keeps_ordering(node) && in[operand].dims.size() == own.size() &&
                    (node.op != Op::scatter || i == 0)) {
           operands[i] = ordered(operand, own);

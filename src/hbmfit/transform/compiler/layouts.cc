@@ -33,14 +33,19 @@ bool is_unpacked(const Graph& graph, Id id, int depth = 0) {
   constexpr int deepest = 3;
   while (graph[id].type.bits >= 8 && graph[id].operands.size() == 1) id = graph[id].operands[0];
   const Node& node = graph[id];
-  return node.type.bits < 8 || (node.op == Op::elementwise && node.operands.size() == 2 && depth < deepest &&
-                                std::ranges::any_of(node.operands, [&](Id in) { return is_unpacked(graph, in, depth + 1); }));
+  return node.type.bits < 8 ||
+         (node.op == Op::elementwise && node.operands.size() == 2 && depth < deepest &&
+          std::ranges::any_of(
+              node.operands, [&](Id in) { return is_unpacked(graph, in, depth + 1); }));
 }
 
 // Tensor cores read 8-bit and packed operands only along the dimension that is summed over.
 bool must_sum_last(const Graph& graph, const Node& product, std::size_t operand) {
-  const auto is_narrow = [&](Id id) { return graph[id].type.name == "s8" || graph[id].type.name == "f8e4m3fn"; };
-  return std::ranges::all_of(product.operands, is_narrow) || is_unpacked(graph, product.operands[operand]);
+  const auto is_narrow = [&](Id id) {
+    return graph[id].type.name == "s8" || graph[id].type.name == "f8e4m3fn";
+  };
+  return std::ranges::all_of(product.operands, is_narrow) ||
+         is_unpacked(graph, product.operands[operand]);
 }
 
 class Chooser {
@@ -235,6 +240,13 @@ std::optional<Ordering> demanded(const Graph& graph, const Node& node, std::size
     return joined(indices(rank, node.axes.subspan(operand, 1)), node.axes.subspan(operand, 1));
   if (is_opaque(node.op) || (node.op == Op::dot && rank > 2)) return indices(rank);
   return std::nullopt;
+}
+
+bool is_matrix_layout(Dims permutation) {
+  const Dims batch = permutation.first(permutation.size() - 2);
+  const auto is_gap = [](std::int64_t a, std::int64_t b) { return b != a + 1; };
+  return std::ranges::adjacent_find(batch, is_gap) == batch.end() &&
+         !has(batch, std::ssize(permutation) - 1);
 }
 
 bool keeps_ordering(const Node& node) {

@@ -13,6 +13,10 @@ std::optional<Ordering> aligned(Dims from, Dims ordering, Dims to);
 // The ordering that an operation demands of an operand whatever its result's is, if any.
 std::optional<Ordering> demanded(const Graph& graph, const Node& node, std::size_t operand);
 
+// Whether a library can read some matrices as they were before this transpose: with the dimensions
+// that count them together, in order and not last.
+bool is_matrix_layout(Dims permutation);
+
 // Whether its operands of its own rank must be ordered as its result is.
 bool keeps_ordering(const Node& node);
 

@@ -109,9 +109,11 @@ class Partitioner : public Rewriter {
   Id masked(const Rule& rule, std::int32_t array, Splits factors, Id value) {
     for (const Use use : uses_of(rule, array)) {
       const Factor& factor = rule.factors[use.factor];
-      if (factor.kind != FactorKind::reduced || factor.size % atoms_.ways(factors[use.factor]) == 0) continue;
+      if (factor.kind != FactorKind::reduced || factor.size % atoms_.ways(factors[use.factor]) == 0)
+        continue;
       const Dims dims = out[value].dims;
-      value = out.binary("select", value, out.add(Op::iota, {"pred", 8}, dims, {}, Sizes{use.dimension}));
+      value = out.binary("select", value,
+                         out.add(Op::iota, {"pred", 8}, dims, {}, Sizes{use.dimension}));
     }
     return value;
   }
@@ -120,7 +122,8 @@ class Partitioner : public Rewriter {
     std::vector<Id> operands;
     operands.reserve(rule.operands);
     for (std::int32_t a = 0; a < rule.operands; ++a)
-      operands.push_back(masked(rule, a, factors, shard(rule.arrays[a], layout_for(rule, a, factors))));
+      operands.push_back(
+          masked(rule, a, factors, shard(rule.arrays[a], layout_for(rule, a, factors))));
     return operands;
   }
 

@@ -24,22 +24,12 @@ constexpr std::int64_t real_reduction = 16;  // elements for each result
 // The cycles that XLA has measured for f32, in hlo_op_profiles_data.h. Those of special functions
 // are the rough sums of their parts.
 double cycles_of(const Node& node) {
-  constexpr auto table =
-      std::to_array<std::pair<std::string_view, double>>({{"add", 7},
-                                                          {"subtract", 7},
-                                                          {"divide", 19},
-                                                          {"exponential", 79},
-                                                          {"logistic", 108},
-                                                          {"log", 166},
-                                                          {"log-plus-one", 229},
-                                                          {"exponential-minus-one", 190},
-                                                          {"rsqrt", 75},
-                                                          {"sqrt", 75},
-                                                          {"cbrt", 178},
-                                                          {"tanh", 467},
-                                                          {"power", 510},
-                                                          {"sine", 958},
-                                                          {"cosine", 978}, {"erf", 100}, {"erfc", 200}, {"erf-inv", 450}, {"lgamma", 1000}, {"digamma", 1000}});
+  constexpr auto table = std::to_array<std::pair<std::string_view, double>>(
+      {{"add", 7},        {"subtract", 7},  {"divide", 19},        {"exponential", 79},
+       {"logistic", 108}, {"log", 166},     {"log-plus-one", 229}, {"exponential-minus-one", 190},
+       {"rsqrt", 75},     {"sqrt", 75},     {"cbrt", 178},         {"tanh", 467},
+       {"power", 510},    {"sine", 958},    {"cosine", 978},       {"erf", 100},
+       {"erfc", 200},     {"erf-inv", 450}, {"lgamma", 1000},      {"digamma", 1000}});
   constexpr double other = 3;
   if (node.op != Op::elementwise)
     return node.op == Op::convert || node.op == Op::reduce ? other : 0;
@@ -139,9 +129,9 @@ class Fuser {
   static constexpr std::size_t many_consumers = 8;
 
   // XLA overlooks a use that is behind a reshape, and then computes the value twice.
-  void note_plain_use(Id id) {
+  void note_plain_use(Id id, bool is_reshaped = false) {
     kept_[through_reshapes(graph_, id)] = true;
-    if (graph_[id].op != Op::reshape || backend_ == Backend::tpu)
+    if ((graph_[id].op != Op::reshape && !is_reshaped) || backend_ == Backend::tpu)
       pinned_[through_reshapes(graph_, id)] = true;
   }
 
@@ -149,7 +139,9 @@ class Fuser {
     const Node& node = graph_[id];
     if (node.op == Op::reshape) return;
     if (!can_be_fused(node, backend_)) {
-      for (const Id operand : node.operands) note_plain_use(operand);
+      // The library takes one batch dimension, so several are reshaped into one.
+      for (const Id operand : node.operands)
+        note_plain_use(operand, node.op == Op::dot && node.dims.size() > 3);
       return;
     }
     out_.kernels[id] = lone_kernel(graph_, id);

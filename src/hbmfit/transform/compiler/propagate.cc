@@ -41,8 +41,8 @@ class Propagation {
     if (out_.atoms.all() == 0) return std::move(out_);
     seed();
     index_rules();
-    for (const Round round :
-         {Round::sole_moves, Round::moves, Round::plain_factors, Round::all_factors, Round::broadcasts})
+    for (const Round round : {Round::sole_moves, Round::moves, Round::plain_factors,
+                              Round::all_factors, Round::broadcasts})
       spread(round);
     // What goes in and out of a program must divide evenly.
     for (const Id id : graph_.blocks[0].parameters) {
@@ -85,13 +85,16 @@ class Propagation {
       if (node.op != Op::constraint && node.op != Op::to_local) continue;
       const auto [entry, is_new] = bound.try_emplace(node.operands[0], node.spec);
       const std::size_t rank = node.dims.size();
-      if (entry->second != nullptr && (node.spec->open != 0 || out_.atoms.of_spec(*node.spec, rank) != out_.atoms.of_spec(*entry->second, rank)))
+      if (entry->second != nullptr &&
+          (node.spec->open != 0 ||
+           out_.atoms.of_spec(*node.spec, rank) != out_.atoms.of_spec(*entry->second, rank)))
         entry->second = nullptr;
     }
     for (const auto& [value, spec] : bound) {
       const bool is_state = holder_[value] != value || graph_[value].op == Op::parameter;
       const bool is_argument = value < std::ssize(graph_.blocks[0].parameters);
-      if (spec != nullptr && !out_.generated[value] && graph_[value].spec == nullptr && (is_argument || !is_state))
+      if (spec != nullptr && !out_.generated[value] && graph_[value].spec == nullptr &&
+          (is_argument || !is_state))
         state(value, *spec);
     }
   }
@@ -122,7 +125,8 @@ class Propagation {
   bool takes_part(const Rule& rule, Round round) const {
     if (round >= Round::plain_factors) return true;
     return (rule.only_moves || is_slicing(rule)) &&
-           (round == Round::moves || std::ranges::all_of(rule.arrays.first(rule.operands), [&](Id id) {
+           (round == Round::moves ||
+            std::ranges::all_of(rule.arrays.first(rule.operands), [&](Id id) {
               return uses_[id] <= 1 || out_.generated[id] || graph_[id].dims.empty();
             }));
   }
@@ -189,7 +193,8 @@ class Propagation {
     const bool is_elementwise = graph_[rule.node].op == Op::elementwise;
     std::ranges::sort(order_, {}, [&](Id f) {
       const Offer& offer = offers_[f];
-      return std::tuple(-offer.size, is_elementwise ? -out_.atoms.ways(offer.split) : 0, offer.source, f);
+      return std::tuple(-offer.size, is_elementwise ? -out_.atoms.ways(offer.split) : 0,
+                        offer.source, f);
     });
     return !order_.empty();
   }
@@ -247,8 +252,8 @@ class Propagation {
   struct Offer {
     Split split = 0;
     std::int64_t size = 0;
- std::int32_t source = 0;
- bool is_capped = false;  // two arrays disagree past this
+    std::int32_t source = 0;
+    bool is_capped = false;  // two arrays disagree past this
   };
 
   const Graph& graph_;

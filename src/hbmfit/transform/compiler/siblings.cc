@@ -7,7 +7,7 @@ namespace {
 
 constexpr std::size_t most_arrays = 96;  // that a kernel takes and gives
 // Two kernels further apart than this are taken to depend on each other, without looking.
-constexpr Id farthest = 1500;
+constexpr Id farthest = 60;
 
 // What two kernels must share to run as one.
 struct Loop {
