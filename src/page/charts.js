@@ -131,6 +131,10 @@ function followPointer(plot, run, describe) {
  * @param {(RowName & {source: string, roleName: string})[]} names Of each row of the table.
  */
 export function setUpCharts(run, names) {
+  // What lasts goes at the bottom, where nothing moves it.
+  run.roles.sort((a, b) =>
+    Number(b.lasting > b.temporaries[run.peak]) - Number(a.lasting > a.temporaries[run.peak])
+  );
   const timeline = new Plot("#timeline", run.phases.length > 0 ? 42 : 20);
   const heap = new Plot("#heap", 8);
   watch(["from", "to", "role", "looks", "withLasting"], () => drawTimeline(timeline, run));

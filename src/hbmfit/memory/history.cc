@@ -86,6 +86,10 @@ std::vector<PhaseSpan> spans_of(const std::vector<Instant>& moments) {
       joined.push_back(span);
     }
   }
+  // What comes before the forward pass was only hoisted out of a later loop.
+  const auto forward = std::ranges::find(joined, Phase::forward, &PhaseSpan::phase);
+  if (forward != joined.end() && forward->first < moments.size() / 2)
+    joined.erase(joined.begin(), forward);
   return joined;
 }
 

@@ -210,9 +210,9 @@ void add_whole_run(const Program& program, const Lineage& lineage, const MemoryM
                              tenancy.range.first, tenancy.range.last});
   }
   for (const Place place : map.schedule) {
-    // What does no work, or makes a scalar, is scheduled anywhere, so its phase says nothing.
+    // Scalars, fills and what does no work are scheduled anywhere, so their phase says nothing.
     constexpr auto idle = std::to_array<std::string_view>(
-        {"constant", "parameter", "get-tuple-element", "tuple", "bitcast"});
+        {"constant", "parameter", "get-tuple-element", "tuple", "bitcast", "broadcast"});
     const Instruction& instruction = instruction_at(program, place);
     const bool is_idle = std::ranges::count(idle, instruction.opcode) > 0 ||
                          (!instruction.shape->is_tuple && instruction.shape->dims.empty());
