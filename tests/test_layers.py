@@ -32,7 +32,8 @@ def violations(path, text):
         if not in_library or ORDER.index(parts[1]) > ORDER.index(path.parts[0]):
             yield included
         readers = {p[1] for p in (path.parts, parts[1:]) if len(p) > 2 and p[0] == "read"}
-        if len(readers) > 1:  # readers know nothing of each other
+        # Readers know nothing of each other, but that IREE's text is MLIR.
+        if len(readers) > 1 and (path.parts[1], parts[2]) != ("iree", "mlir"):
             yield included
 
 

@@ -2,6 +2,8 @@
 
 #include "hbmfit/base/error.h"
 #include "hbmfit/base/text.h"
+#include "hbmfit/read/iree/iree.h"
+#include "hbmfit/read/safetensors/safetensors.h"
 #include "hbmfit/read/mlir/mlir.h"
 #include "hbmfit/read/proto/proto.h"
 #include "hbmfit/read/saved_graphs.h"
@@ -28,8 +30,10 @@ Format format_of_text(std::string_view head) {
     if (line == "BufferAssignment:") return Format::assignment;
     if (seen == 0 && (line.starts_with("Memory Space:") || line.starts_with("Total bytes used:")))
       return Format::usage_report;
-    if (starts_mlir(line) && (!is_alias(line) || contains_any(line, {"loc(", "<"})))
-      return seen > 0 && reports_failure(head) ? Format::log : Format::mlir;
+    if (starts_mlir(line) && (!is_alias(line) || contains_any(line, {"loc(", "<"}))) {
+      if (seen > 0 && reports_failure(head)) return Format::log;
+      return looks_like_iree_mlir(head) ? Format::iree_mlir : Format::mlir;
+    }
     if (line.starts_with("//")) continue;  // a licence, or the name of a pass
     if (contains_any(lower(line), {"memory", "exhausted", "error"}) ||
         (!line.empty() && ++seen > most_lines_before))
@@ -48,6 +52,9 @@ Input identify(std::unique_ptr<Stream> stored) {
         "`stablehlo-translate --deserialize FILE`; in JAX, save lowered.as_text(debug_info=True) "
         "or exported.mlir_module()");
   }
+  if (looks_like_vmfb(bytes.head)) return {Format::vmfb, std::move(bytes.stream)};
+  if (looks_like_archive(bytes.head) || looks_like_safetensors(bytes.head))
+    return {Format::parameters, std::move(bytes.stream)};
   if (looks_like_proto(bytes.head)) return {Format::proto, std::move(bytes.stream)};
   Peeked text = peek(decode_text(std::move(bytes.stream)));
   return {format_of_text(text.head), std::move(text.stream),

@@ -6,12 +6,20 @@
 
 namespace hbmfit {
 
-enum class Format { log, hlo, assignment, usage_report, proto, mlir, saved_graphs };
+enum class Format { log, hlo, assignment, usage_report, proto, mlir, saved_graphs,
+iree_mlir,  // with dialects that XLA does not take
+vmfb,
+parameters,  // .irpa, GGUF or safetensors
+};
+
+constexpr bool is_for_iree(Format format) {
+  return format == Format::iree_mlir || format == Format::vmfb || format == Format::parameters;
+}
 
 // An input whose kind is known, with none of it consumed.
 struct Input {
   Format format;
-  std::unique_ptr<Stream> stream;  // UTF-8 text, but for a proto
+  std::unique_ptr<Stream> stream;  // UTF-8 text, but for a proto, a .vmfb and parameters
   bool says_scheduled = false;     // as a recent compiled module does
 };
 

@@ -4,6 +4,7 @@
 
 #include "hbmfit/program/program.h"
 #include "hbmfit/read/format.h"
+#include "hbmfit/read/iree/iree.h"
 
 namespace hbmfit {
 
@@ -12,5 +13,8 @@ namespace hbmfit {
 // last ran, so that after a failure to compile the last is the one that failed. Throws Error, and
 // leaves naming the file to the caller.
 std::vector<Program> read_lowered(Input& input);
+
+// From MLIR of any phase, or a .vmfb. Throws Error likewise.
+IreeModule read_iree_module(Input& input);
 
 }  // namespace hbmfit

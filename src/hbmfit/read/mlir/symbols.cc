@@ -61,8 +61,10 @@ std::string symbol_of(const Document& document, const Operation& operation) {
   return enumerator_of(attribute_of(document, operation, {"sym_name"}).value_or(Terms()));
 }
 
-Module module_of(const Document& document) {
-  Module module{.members = document.operations()};
+Module module_of(const Document& document) { return module_in(document, document.operations()); }
+
+Module module_in(const Document& document, std::span<const Operation> operations) {
+  Module module{.members = operations};
   while (std::ranges::none_of(module.members, is_function)) {
     const auto inner = std::ranges::find_if(module.members, is_module);
     if (inner == module.members.end() || inner->regions.empty() || inner->regions[0].empty()) break;

@@ -26,6 +26,7 @@ struct Module {
 };
 
 Module module_of(const Document& document);
+Module module_in(const Document& document, std::span<const Operation> operations);
 
 // The name that an operation defines, or "".
 std::string symbol_of(const Document& document, const Operation& operation);

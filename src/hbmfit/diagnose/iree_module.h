@@ -1,0 +1,17 @@
+#pragma once
+
+#include "hbmfit/diagnose/diagnosis.h"
+#include "hbmfit/memory/iree_need.h"
+
+namespace hbmfit {
+
+// For a case whose profile is that of `stretch`, a part of `need`.
+Diagnosis diagnose_module(const Case& c, const IreeNeed& need, const IreeStretch& stretch);
+
+// The largest need of the load and the calls.
+const IreeStretch& fullest_of(const IreeNeed& need);
+
+// The first allocation of this size; null if there is none.
+const IreeAllocation* allocation_of(const IreeStretch& stretch, Bytes bytes);
+
+}  // namespace hbmfit

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "hbmfit/report/outline.h"
+
+// The part of a report that only an IREE module has.
+namespace hbmfit {
+
+// The load and each call, and the need dispatch by dispatch. None for another report.
+std::vector<Section> iree_sections(const Report& report, const View& view);
+
+// The value of the key "iree".
+std::string iree_json(const Report& report);
+
+}  // namespace hbmfit
