@@ -18,8 +18,9 @@ int run(const Arguments& arguments) {
 Command inputs_command() {
   return {.name = "inputs",
           .summary = "Do these IREE inputs match the function, and what would?",
-          .examples = "  hbmfit inputs unet.vmfb\n  hbmfit inputs unet.mlir --function=forward "
-                      "--input=@latents.npy --input=f16=2.0",
+          .examples =
+              "  hbmfit inputs unet.vmfb\n  hbmfit inputs unet.mlir --function=forward "
+              "--input=@latents.npy --input=f16=2.0",
           .options = {{"MODULE", "PATH", "MLIR of any phase, or a .vmfb", true},
                       {"--function", "NAME", "Which function, if not main or the only one"},
                       {.name = "--input",

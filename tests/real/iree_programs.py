@@ -32,7 +32,9 @@ def convolutions(image):
     for channels in (16, 32):
         kernel = weights(3, 3, image.shape[-1], channels)
         numbers = ("NHWC", "HWIO", "NHWC")
-        image = jnp.tanh(lax.conv_general_dilated(image, kernel, (1, 1), "SAME", None, None, numbers))
+        image = jnp.tanh(
+            lax.conv_general_dilated(image, kernel, (1, 1), "SAME", None, None, numbers)
+        )
     return image.mean((1, 2))
 
 
@@ -42,7 +44,9 @@ def training(x, *ws):
 
 
 def recurrence(x, w):
-    return lax.while_loop(lambda s: s[0] < 5, lambda s: (s[0] + 1, jnp.tanh(s[1] @ w) @ w), (0, x))[1]
+    return lax.while_loop(lambda s: s[0] < 5, lambda s: (s[0] + 1, jnp.tanh(s[1] @ w) @ w), (0, x))[
+        1
+    ]
 
 
 def branches(x, w):

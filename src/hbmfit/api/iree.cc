@@ -135,29 +135,36 @@ void check_parameters(const IreeStretch& load, const Inventory& archives, Report
     const auto [first, end] = sizes.equal_range(name);
     if (first == end) {
       problems.push_back(fmt::format("`{}` is in no archive", name));
-    } else if (const Bytes needed = bytes;
-               std::none_of(first, end, [&](const auto& entry) { return entry.second >= needed; })) {
+    } else if (const Bytes needed = bytes; std::none_of(
+                   first, end, [&](const auto& entry) { return entry.second >= needed; })) {
       problems.push_back(fmt::format("`{}` has {} bytes, and the module loads {}", name,
                                      first->second.count, bytes.count));
     }
   }
   if (problems.empty()) return;
   report.warnings.push_back(fmt::format("The archives do not suit the module in {}: {}.",
-                                        count_of(std::ssize(problems), "parameter"), problems.front()));
+                                        count_of(std::ssize(problems), "parameter"),
+                                        problems.front()));
 }
 
 Missing how_to_compile(const Job& job) {
-  const bool is_source = job.module && job.module->phase == IreePhase::before_stream &&
-                         job.name != "standard input";
+  const bool is_source =
+      job.module && job.module->phase == IreePhase::before_stream && job.name != "standard input";
   const std::filesystem::path source = is_source ? job.name : "model.mlir";
   const std::string output = std::filesystem::path(source).replace_extension(".stream.mlir");
   return {"What the module needs in all",
-          fmt::format("Run `iree-compile {} --iree-hal-target-device=local "
-                      "--iree-hal-local-target-device-backends=llvm-cpu --compile-to=stream "
-                      "--mlir-elide-elementsattrs-if-larger=8 -o {}`{}, and pass that file. Use your "
-                      "own target and optimisation flags if you have them, as they shape the transients.",
-                      shell_word(source.string()), shell_word(output),
-                      is_source ? "" : " on the module's source")};
+          fmt::format(
+              "Run `iree-compile {} --iree-hal-target-device=local "
+              "--iree-hal-local-target-device-backends=llvm-cpu --compile-to=stream "
+              "--mlir-elide-elementsattrs-if-larger=8 -o {}`{}, and pass that file. Use your "
+              "own target and optimisation flags if you have them, as they shape the transients.",
+              shell_word(source.string()), shell_word(output),
+              is_source ? "" : " on the module's source")};
+}
+
+bool is_about_buffers(const Failure& failure) {
+  return failure.kind == FailureKind::none || failure.kind == FailureKind::program_load ||
+         failure.kind == FailureKind::allocation || failure.symptom == Symptom::host_request;
 }
 
 // Without the stream phase, the weights are all that is known.
@@ -172,10 +179,13 @@ void add_weights(const Job& job, Report& report) {
   std::string summary = "Only the stream phase of a module has the sizes of its buffers.";
   if (known > Bytes{}) {
     summary = fmt::format(
-        "The {} take {}{}. Inputs, results and transients come on top.",
-        !job.module ? "parameters" : is_source ? "module's weights" : "module's weights and kernels",
+        "The {} take {}{}. {}, results and transients come on top.",
+        !job.module ? "parameters"
+        : is_source ? "module's weights"
+                    : "module's weights and kernels",
         to_string(known),
-        is_too_much ? fmt::format(", more than the device's {}", to_string(*capacity)) : "");
+        is_too_much ? fmt::format(", more than the device's {}", to_string(*capacity)) : "",
+        is_source || job.parameters ? "Inputs" : "Any parameter archives, inputs");
   }
   if (report.evidence.failure.kind == FailureKind::none) {
     diagnosis = {.headline = summary};
@@ -185,7 +195,8 @@ void add_weights(const Job& job, Report& report) {
   }
   report.modules = {{job.name, job.name, known}};
   const Missing command = how_to_compile(job);
-  std::erase_if(diagnosis.missing, [&](const Missing& other) { return other.what == command.what; });
+  std::erase_if(diagnosis.missing,
+                [&](const Missing& other) { return other.what == command.what; });
   diagnosis.missing.push_back(command);
 }
 
@@ -194,12 +205,12 @@ void add_need(const Job& job, const std::vector<InputReport>& calls, Report& rep
   const auto capacity = report.profile.capacity;
   const IreeNeed& need = report.iree.emplace(need_of(*job.module, calls, capacity));
   if (job.parameters) check_parameters(need.load, *job.parameters, report);
-  const bool is_about_buffers =
-      failure.kind == FailureKind::none || failure.kind == FailureKind::program_load ||
-      failure.kind == FailureKind::allocation;
   const IreeStretch& stretch = stretch_to_explain(need, failure);
-  report.modules = {{stretch.function.empty() ? "the load" : stretch.function, job.name, stretch.peak}};
-  if (!is_about_buffers || failure.size_overflowed || failure.symptom == Symptom::array_too_large) return;
+  report.modules = {
+      {stretch.function.empty() ? "the load" : stretch.function, job.name, stretch.peak}};
+  if (!is_about_buffers(failure) || failure.size_overflowed ||
+      failure.symptom == Symptom::array_too_large)
+    return;
   report.profile = profile_of(stretch, capacity);
   report.hardware.devices = stretch.devices;
   report.diagnosis = diagnose_module(
@@ -224,10 +235,12 @@ std::vector<InputReport> calls_of(const IreeModule& module, std::optional<std::s
   if (function || !inputs.empty() || module.signatures.size() <= 1) {
     calls.push_back(check_inputs(choose_function(module.signatures, function), inputs));
   } else {
-    for (const Signature& signature : module.signatures) calls.push_back(check_inputs(signature, {}));
+    for (const Signature& signature : module.signatures)
+      calls.push_back(check_inputs(signature, {}));
   }
   const InputReport& first = calls.front();
-  if (has_mismatch(first) || (report.evidence.failure.kind == FailureKind::usage && calls.size() == 1)) {
+  if (has_mismatch(first) ||
+      (report.evidence.failure.kind == FailureKind::usage && calls.size() == 1)) {
     report.warnings.push_back(fmt::format(
         "{} takes `{}`{}. `hbmfit inputs` checks each flag.", first.function, flags_text(first),
         has_mismatch(first) ? ", and these are counted in place of the inputs given" : ""));
@@ -247,7 +260,7 @@ void add_iree_module(std::vector<IreeFile> files, const std::optional<std::strin
       calls = calls_of(*job.module, function, inputs, report);
     if (has_sizes) {
       add_need(job, calls, report);
-    } else {
+    } else if (is_about_buffers(report.evidence.failure)) {
       add_weights(job, report);
     }
   } catch (const Error& error) {

@@ -13,8 +13,9 @@
 namespace hbmfit {
 namespace {
 
-// IREE tells integers apart by their width alone.
+// IREE tells integers apart by their width alone, and stores a boolean in a byte.
 std::string_view without_sign(std::string_view element) {
+  if (element == "i1") return "i8";
   return element.substr(element.starts_with("si") || element.starts_with("ui") ? 1 : 0);
 }
 
@@ -98,9 +99,10 @@ const Signature& choose_function(const std::vector<Signature>& signatures,
   std::vector<std::string> names;
   names.reserve(signatures.size());
   for (const Signature& signature : signatures) names.push_back(signature.function);
-  throw Error(fmt::format("{}; give --function with {}",
-                          name ? fmt::format("has no function '{}'", *name) : "has several functions",
-                          join_words(names, "or")));
+  throw Error(
+      fmt::format("{}; give --function with {}",
+                  name ? fmt::format("has no function '{}'", *name) : "has several functions",
+                  join_words(names, "or")));
 }
 
 InputReport check_inputs(const Signature& signature, const std::vector<std::string>& inputs) {
@@ -108,9 +110,10 @@ InputReport check_inputs(const Signature& signature, const std::vector<std::stri
   const std::vector<InputFlag> given = read_input_flags(inputs);
   for (std::size_t i = 0; i < std::max(given.size(), signature.inputs.size()); ++i) {
     if (i >= signature.inputs.size()) {
-      report.inputs.push_back({.given = given[i].text,
-                               .problem = fmt::format("The function takes only {}.",
-                                                      count_of(std::ssize(signature.inputs), "input"))});
+      report.inputs.push_back(
+          {.given = given[i].text,
+           .problem = fmt::format("The function takes only {}.",
+                                  count_of(std::ssize(signature.inputs), "input"))});
     } else if (i >= given.size()) {
       const Port port = nearest_port(signature.inputs[i], {});
       report.inputs.push_back({.expected = signature.inputs[i],

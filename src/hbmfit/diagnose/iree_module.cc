@@ -53,17 +53,18 @@ std::optional<std::string> refused_allocation(const Case& c, const IreeStretch& 
   if (!request) return std::nullopt;
   const IreeAllocation* const found = allocation_of(stretch, *request);
   if (found == nullptr) {
-    return fmt::format("No allocation made in {} is of {} bytes, so the log may be of {}.",
-                       doing(stretch), request->count,
-                       is_settled(stretch) ? "another module, target or input"
-                                           : "inputs of other sizes");
+    return fmt::format(
+        "No allocation made in {} is of {} bytes, so the log may be of {}.", doing(stretch),
+        request->count,
+        is_settled(stretch) ? "another module, target or input" : "inputs of other sizes");
   }
   const auto alike = std::ranges::count(stretch.allocations, *request, &IreeAllocation::bytes);
-  return fmt::format("The refused {} is {}{}, allocation {} of {} in {}. The module held {} before it.",
-                     to_string(*request), describe(*found),
-                     alike > 1 ? fmt::format(" (or one of {} more of its size)", alike - 1) : "",
-                     found - stretch.allocations.data() + 1, stretch.allocations.size(),
-                     doing(stretch), to_string(found->before));
+  return fmt::format(
+      "The refused {} is {}{}, allocation {} of {} in {}. The module held {} before it.",
+      to_string(*request), describe(*found),
+      alike > 1 ? fmt::format(" (or one of {} more of its size)", alike - 1) : "",
+      found - stretch.allocations.data() + 1, stretch.allocations.size(), doing(stretch),
+      to_string(found->before));
 }
 
 std::string headline_for(const Case& c, const IreeStretch& stretch) {
@@ -73,33 +74,73 @@ std::string headline_for(const Case& c, const IreeStretch& stretch) {
   text[0] = text[0] == 'l' ? 'L' : 'C';
   if (c.failure.kind != FailureKind::none) {
     const auto request = request_of(c);
-    text = fmt::format("A request{} was refused. {}", request ? " for " + to_string(*request) : "", text);
+    text = fmt::format("A request{} was refused. {}", request ? " for " + to_string(*request) : "",
+                       text);
   }
   if (!capacity) return text + ".";
   text += fmt::format(" of the {} on the {}", to_string(*capacity), device);
-  if (c.profile.gap) return text + fmt::format(": it does not fit, by {}.", to_string(*c.profile.gap));
+  if (c.profile.gap)
+    return text + fmt::format(": it does not fit, by {}.", to_string(*c.profile.gap));
   if (!is_settled(stretch)) return text + "; the rest depends on its inputs.";
   if (c.failure.kind != FailureKind::none) return text + ", so it would fit an empty one.";
   return text + fmt::format(": it fits, with {} to spare.", to_string(*capacity - stretch.peak));
 }
 
-// What it would take for the weights to fit beside all else.
-std::vector<std::string> ways_to_fit(const IreeStretch& stretch, Bytes capacity) {
-  std::map<std::string_view, Bytes> by_type;
-  Bytes weights;
-  for (const Buffer& buffer : stretch.buffers) {
-    if (buffer.role != Role::weights) continue;
-    weights += buffer.bytes;
-    if (buffer.shape) by_type[buffer.shape->type.name] += buffer.bytes;
+// With the weights split evenly, and all else on each; nothing if no count is enough.
+std::optional<std::int64_t> devices_needed(const Profile& profile) {
+  const Bytes weights = bytes_in(profile, Role::weights);
+  const Bytes room = *profile.capacity - (profile.program->total - weights);
+  return room > Bytes{} ? std::optional(ceil_divide(weights.count, room.count)) : std::nullopt;
+}
+
+// Elsewhere more devices share the batch too. Here they share only the layers.
+void reckon_more_devices(const Case& c, Diagnosis& diagnosis) {
+  const auto count = devices_needed(c.profile);
+  const Bytes weights = bytes_in(c.profile, Role::weights);
+  const auto is_more = [](const auto& each) { return each.change.action == Action::more_devices; };
+  std::vector<Offer> others;
+  std::optional<Fix> spread;
+  for (Finding& finding : diagnosis.findings) {
+    std::erase_if(finding.offers, is_more);
+    append(others, finding.offers);
+    if (!count) std::erase_if(finding.fixes, is_more);
+    const auto fix = std::ranges::find_if(finding.fixes, is_more);
+    if (fix == finding.fixes.end()) continue;
+    fix->change.factor = *count;
+    fix->title = fmt::format("Spread the layers over {} devices", *count);
+    fix->saving = {weights - weights / *count, weights - weights / *count};
+    spread = *fix;
   }
+  for (const bool surely : {false, true}) {
+    std::optional<Remedy>& remedy = surely ? diagnosis.surer_remedy : diagnosis.remedy;
+    if (!remedy || std::ranges::none_of(remedy->fixes, is_more)) continue;
+    remedy = spread   ? Remedy{{*spread},
+                             *spread->saving,
+                             c.profile.program->total - spread->saving->sure,
+                             Verdict::fits}
+             : surely ? std::nullopt
+                      : cheapest_remedy(others, c.profile, c.framework, false);
+  }
+}
+
+// What it would take for the weights to fit beside all else.
+std::vector<std::string> ways_to_fit(const Profile& profile, const IreeStretch& stretch) {
+  std::map<std::string_view, Bytes> by_type;
+  for (const Buffer& buffer : stretch.buffers) {
+    if (buffer.role == Role::weights && buffer.shape)
+      by_type[buffer.shape->type.name] += buffer.bytes;
+  }
+  const Bytes capacity = *profile.capacity;
+  const Bytes weights = bytes_in(profile, Role::weights);
   const Bytes room = capacity - (stretch.peak - weights);
   if (room <= Bytes{}) {
-    return {fmt::format("Even with no weights it would need {}, so neither more devices nor "
-                        "narrower weights are enough alone.",
-                        to_string(stretch.peak - weights))};
+    return {
+        fmt::format("Even with no weights it would need {}, so neither more devices nor "
+                    "narrower weights are enough alone.",
+                    to_string(stretch.peak - weights))};
   }
   std::vector<std::string> ways = {fmt::format(
-      "With its weights split evenly, it takes {} such devices.", ceil_divide(weights.count, room.count))};
+      "With its weights split evenly, it takes {} such devices.", *devices_needed(profile))};
   for (const auto& [name, bits] : {std::pair("f16", 16), {"int8", 8}, {"int4", 4}}) {
     Bytes narrowed = weights;
     for (const auto& [type, bytes] : by_type) {
@@ -119,18 +160,23 @@ void blame_other_holders(const Case& c, const IreeStretch& stretch, Diagnosis& d
   const auto capacity = c.profile.capacity;
   const auto logged = std::ranges::find(diagnosis.findings, other_process, &Finding::cause);
   Finding finding = logged != diagnosis.findings.end() ? *logged : Finding();
-  if (finding.confidence == Confidence::high) finding.evidence.insert(finding.evidence.begin(), finding.summary);
-  const bool has_room = capacity && is_settled(stretch) && stretch.peak + drivers_share <= *capacity;
+  if (finding.confidence == Confidence::high)
+    finding.evidence.insert(finding.evidence.begin(), finding.summary);
+  const bool has_room =
+      capacity && is_settled(stretch) && stretch.peak + drivers_share <= *capacity;
   finding.cause = other_process;
   finding.title = "something else holds the device";
-  finding.confidence = has_room ? Confidence::high : std::max(finding.confidence, Confidence::medium);
+  finding.confidence =
+      has_room ? Confidence::high : std::max(finding.confidence, Confidence::medium);
   finding.summary =
-      capacity ? fmt::format("The module needs {} of {}, so something else must hold {} or more: "
-                             "another process, a module loaded earlier, or the driver.",
-                             need_text(stretch), to_string(*capacity), to_string(*capacity - stretch.peak))
-               : fmt::format("The module needs {}. If the device has more than that, something else "
-                             "holds it: another process, or a module loaded earlier.",
-                             need_text(stretch));
+      capacity ? fmt::format(
+                     "The module needs {} of {}, so something else must hold {} or more: "
+                     "another process, a module loaded earlier, or the driver.",
+                     need_text(stretch), to_string(*capacity), to_string(*capacity - stretch.peak))
+               : fmt::format(
+                     "The module needs {}. If the device has more than that, something else "
+                     "holds it: another process, or a module loaded earlier.",
+                     need_text(stretch));
   if (finding.fixes.empty()) {
     const Offer look = offer(Action::find_holders, "`hbmfit devices` lists each device's holders.");
     if (auto fix = fix_for(look, c.profile, c.framework)) finding.fixes.push_back(std::move(*fix));
@@ -145,24 +191,32 @@ void add_doubts(const IreeStretch& stretch, Diagnosis& diagnosis) {
   std::vector<std::string>& notes = diagnosis.notes;
   if (!stretch.open_dimensions.empty()) {
     const bool is_one = stretch.open_dimensions.size() == 1;
-    std::string note = fmt::format("{} {} dynamic, and counted as 1.",
-                                   join_words(stretch.open_dimensions, "and"), is_one ? "is" : "are");
+    std::string note =
+        fmt::format("{} {} dynamic, and counted as 1.", join_words(stretch.open_dimensions, "and"),
+                    is_one ? "is" : "are");
     if (stretch.largest_fit)
-      note += fmt::format(" It fits with {} up to {}.", is_one ? "that" : "all of them", *stretch.largest_fit);
+      note += fmt::format(" It fits with {} up to {}.", is_one ? "that" : "all of them",
+                          *stretch.largest_fit);
     notes.push_back(std::move(note));
-    diagnosis.missing.push_back({"The need for your inputs",
-                                 "Pass the `--function` and `--input` flags that you run it with."});
+    diagnosis.missing.push_back(
+        {"The need for your inputs",
+         "Pass the `--function` and `--input` flags that you run it with."});
   }
   if (stretch.has_unknown_size)
-    notes.emplace_back("Some sizes depend on the data or on a number that was not given, and are counted as 0.");
+    notes.emplace_back(
+        "Some sizes depend on the data or on a number that was not given, and are counted as 0.");
   if (stretch.has_guessed_branch)
-    notes.emplace_back("Where the data decides a branch, the fuller way is counted; where it ends a loop, two passes are.");
+    notes.emplace_back(
+        "Where the data decides a branch, the fuller way is counted; where it ends a loop, two "
+        "passes are.");
   if (stretch.has_long_loop)
-    notes.emplace_back("A long loop was followed for its first passes only. If its sizes grow, so does the need.");
+    notes.emplace_back(
+        "A long loop was followed for its first passes only. If its sizes grow, so does the need.");
   if (stretch.calls_import)
     notes.emplace_back("It calls a function of another module, whose memory is not counted.");
   if (stretch.devices > 1)
-    notes.push_back(fmt::format("The module spans {} devices, and this is the fullest.", stretch.devices));
+    notes.push_back(
+        fmt::format("The module spans {} devices, and this is the fullest.", stretch.devices));
 }
 
 }  // namespace
@@ -192,20 +246,25 @@ Diagnosis diagnose_module(const Case& c, const IreeNeed& need, const IreeStretch
     std::erase_if(diagnosis.findings, [](const Finding& finding) {
       return finding.cause == other_process && finding.confidence != Confidence::high;
     });
-    diagnosis.notes = ways_to_fit(stretch, *capacity);
+    reckon_more_devices(c, diagnosis);
+    diagnosis.notes = ways_to_fit(c.profile, stretch);
+    if (&stretch != &need.load && need.load.peak > *capacity)
+      diagnosis.notes.emplace_back("It fails already while loading, so no input can help.");
   } else if (has_failed && c.hardware.backend != Backend::cpu &&
              (capacity || stretch.peak < gib(16))) {  // most accelerators have this much
     blame_other_holders(c, stretch, diagnosis);
   }
   if (const auto refused = refused_allocation(c, stretch))
     diagnosis.notes.insert(diagnosis.notes.begin(), *refused);
-  if (const IreeStretch& fullest = fullest_of(need); capacity && !c.profile.gap && fullest.peak > *capacity) {
+  if (const IreeStretch& fullest = fullest_of(need);
+      capacity && !c.profile.gap && fullest.peak > *capacity) {
     diagnosis.notes.push_back(fmt::format("Even on an empty device, {} would fail: it needs {}.",
                                           doing(fullest), need_text(fullest)));
   }
   add_doubts(stretch, diagnosis);
   if (!capacity)
-    diagnosis.missing.push_back({"Whether it fits", "Give `--on`, as in `--on mi300x`, or `--memory`."});
+    diagnosis.missing.push_back(
+        {"Whether it fits", "Give `--on`, as in `--on mi300x`, or `--memory`."});
   return diagnosis;
 }
 

@@ -21,6 +21,7 @@ struct Slice {
   Id first = 0;
   Id last = 0;
   Id maker = no_id;
+  bool is_typed = false;  // a copy or a fill knows only bytes
 };
 
 // What one `allocate` gives. It goes with its last use.
@@ -59,6 +60,8 @@ void touch(Block& block, std::int64_t offset, Slice slice, bool is_written) {
     Slice& old = block.slices[first->second];
     if (std::next(first) == end && old.bytes >= slice.bytes) {
       old.last = slice.last;
+      if (old.bytes == slice.bytes && !old.is_typed)
+        old = {slice.view, old.bytes, old.first, old.last, old.maker, slice.is_typed};
       return;
     }
     for (auto piece = first; piece != end; ++piece) {
@@ -138,7 +141,8 @@ class Ledger {
       const bool is_written = attribute_of(steps_[view], "access") == "write";
       if (!block.first_touch) block.first_touch = now;
       touch(block, parse_integer(attribute_of(steps_[view], "offset").value_or("")).value_or(0),
-            {view, unpadded_size(*steps_[view].shape), now, now, is_written ? now : no_id},
+            {view, unpadded_size(*steps_[view].shape), now, now, is_written ? now : no_id,
+             step.opcode != "transfer"},
             is_written);
     }
   }
@@ -159,11 +163,12 @@ class Ledger {
       if (!is_on(block, device)) continue;
       add(levels.held, block.first, block.last, block.bytes);
       if (block.is_scratch) {
-        for (const Slice& slice : block.slices) add(levels.in_use, slice.first, slice.last, slice.bytes);
+        for (const Slice& slice : block.slices)
+          add(levels.in_use, slice.first, slice.last, slice.bytes);
       } else {
         const bool waits = block.first > invoked_ && block.holding != Holding::inputs;
-        add(levels.in_use, waits ? block.first_touch.value_or(block.first) : block.first, block.last,
-            block.bytes);
+        add(levels.in_use, waits ? block.first_touch.value_or(block.first) : block.first,
+            block.last, block.bytes);
       }
     }
     for (std::vector<Bytes>* const level : {&levels.held, &levels.in_use, &levels.staged}) {
@@ -197,8 +202,8 @@ class Ledger {
                               : result.calls_import) = true;
       } else if (step.opcode == "allocate" && is_on(blocks_.at(now), levels.device)) {
         const Block& block = blocks_.at(now);
-        result.allocations.push_back(
-            {*block.holding, std::string(step.op_name), block.bytes, levels.held[now] - block.bytes});
+        result.allocations.push_back({*block.holding, std::string(step.op_name), block.bytes,
+                                      levels.held[now] - block.bytes});
         result.has_unknown_size = result.has_unknown_size || attribute_of(step, "is_guess");
       }
     }
@@ -232,8 +237,8 @@ class Ledger {
       if (!is_there || slice.bytes == Bytes{} || slice.bytes > rest.bytes) continue;
       Buffer& tensor = buffers.emplace_back(buffer_for(block));
       tensor.bytes = slice.bytes;
-      tensor.listed = true;
-      tensor.shape = *steps_[slice.view].shape;
+      tensor.listed = slice.is_typed;
+      if (slice.is_typed) tensor.shape = *steps_[slice.view].shape;
       rest.bytes -= slice.bytes;
       if (slice.maker == no_id || tensor.origin == Origin::argument) continue;
       const Instruction& maker = steps_[slice.maker];
@@ -242,7 +247,7 @@ class Ledger {
         const SourceFrame& frame = trace_.frames[maker.frame];
         tensor.source = fmt::format("{}:{}", file_name(frame.file), frame.line);
       }
-      if (block.is_scratch && looks_like_scores(*tensor.shape)) {
+      if (block.is_scratch && tensor.shape && looks_like_scores(*tensor.shape)) {
         tensor.role = Role::attention_scores;
         tensor.basis = Basis::estimated;
       }
@@ -293,7 +298,9 @@ Profile profile_of(const IreeStretch& stretch, std::optional<Bytes> capacity) {
   profile.gap_is_all = profile.gap.has_value();
 
   constexpr std::size_t most_stretches = 256;
+  constexpr std::size_t fewest_stretches = 8;  // that are worth a chart
   const std::size_t count = stretch.dispatches.size();
+  if (count < fewest_stretches) return profile;
   Timeline& timeline = profile.timeline;
   timeline.bytes.resize(std::min(count, most_stretches));
   for (std::size_t i = 0; i < count; ++i) {

@@ -47,8 +47,9 @@ struct IreeStretch {
   bool has_guessed_branch = false;
   bool has_long_loop = false;
   bool calls_import = false;
-  std::vector<std::string> open_dimensions{};  // "input0[1]": no input gave them, so they count as 1
-  std::optional<std::int64_t> largest_fit{};   // that they may all be
+  std::vector<std::string>
+      open_dimensions{};                      // "input0[1]": no input gave them, so they count as 1
+  std::optional<std::int64_t> largest_fit{};  // that they may all be
 };
 
 struct IreeNeed {

@@ -3,9 +3,9 @@
 #include "hbmfit/base/error.h"
 #include "hbmfit/base/text.h"
 #include "hbmfit/read/iree/iree.h"
-#include "hbmfit/read/safetensors/safetensors.h"
 #include "hbmfit/read/mlir/mlir.h"
 #include "hbmfit/read/proto/proto.h"
+#include "hbmfit/read/safetensors/safetensors.h"
 #include "hbmfit/read/saved_graphs.h"
 
 namespace hbmfit {

@@ -6,10 +6,17 @@
 
 namespace hbmfit {
 
-enum class Format { log, hlo, assignment, usage_report, proto, mlir, saved_graphs,
-iree_mlir,  // with dialects that XLA does not take
-vmfb,
-parameters,  // .irpa, GGUF or safetensors
+enum class Format {
+  log,
+  hlo,
+  assignment,
+  usage_report,
+  proto,
+  mlir,
+  saved_graphs,
+  iree_mlir,  // with dialects that XLA does not take
+  vmfb,
+  parameters,  // .irpa, GGUF or safetensors
 };
 
 constexpr bool is_for_iree(Format format) {

@@ -14,7 +14,8 @@ std::string headline_of(const InputReport& report) {
   const auto wrong = std::ranges::count_if(
       report.inputs, [](const CheckedInput& input) { return !input.problem.empty(); });
   if (!report.were_given)
-    return fmt::format("{} takes {}.", report.function, count_of(std::ssize(report.inputs), "input"));
+    return fmt::format("{} takes {}.", report.function,
+                       count_of(std::ssize(report.inputs), "input"));
   if (wrong == 0) return fmt::format("The inputs match {}.", report.function);
   return fmt::format("The inputs do not match {}: {} wrong.", report.function,
                      wrong == 1 ? "1 is" : fmt::format("{} are", wrong));
@@ -68,26 +69,29 @@ std::string inputs_text(const InputReport& report, const TextStyle& style) {
   }
   if (report.were_given && !is_wrong) return text;
   // Never wrapped, so that it can be pasted.
-  text += fmt::format("\n{}\n  {}\n", paint(is_wrong ? "Pass these" : "A valid set", Tone::strong, style),
-                      printable(trim(fmt::format("--function={} {}", shell_word(report.function), flags_text(report)))));
+  text += fmt::format(
+      "\n{}\n  {}\n", paint(is_wrong ? "Pass these" : "A valid set", Tone::strong, style),
+      printable(
+          trim(fmt::format("--function={} {}", shell_word(report.function), flags_text(report)))));
   return has_open_size ? text + "Each ? is given as 1, and may be another size.\n" : text;
 }
 
 std::string inputs_json(const InputReport& report) {
   using Json = nlohmann::ordered_json;
-  const auto unless_empty = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
+  const auto unless_empty = [](const std::string& text) {
+    return text.empty() ? Json() : Json(text);
+  };
   Json json = {{"schema", 1},
                {"function", report.function},
                {"matches", report.were_given ? Json(!has_mismatch(report)) : Json()},
                {"inputs", Json::array()},
                {"flags", Json::array()}};
   for (const CheckedInput& input : report.inputs) {
-    json["inputs"].push_back(
-        {{"name", input.expected ? Json(input.expected->name) : Json()},
-         {"type", input.expected ? Json(to_string(*input.expected)) : Json()},
-         {"given", input.given ? Json(*input.given) : Json()},
-         {"problem", unless_empty(input.problem)},
-         {"caution", unless_empty(input.caution)}});
+    json["inputs"].push_back({{"name", input.expected ? Json(input.expected->name) : Json()},
+                              {"type", input.expected ? Json(to_string(*input.expected)) : Json()},
+                              {"given", input.given ? Json(*input.given) : Json()},
+                              {"problem", unless_empty(input.problem)},
+                              {"caution", unless_empty(input.caution)}});
   }
   for (const std::string& flag : flags_of(report)) json["flags"].push_back("--input=" + flag);
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';

@@ -21,9 +21,10 @@ Item item_for(const IreeStretch& stretch) {
     if (stretch.parts[i] > Bytes{})
       parts.push_back(fmt::format("{} {}", holding_names[i], to_string(stretch.parts[i])));
   }
-  return {stretch.function.empty() ? "Loading:" : fmt::format("Calling {}:", stretch.function),
-          fmt::format("{}{}{}", stretch.open_dimensions.empty() ? "" : "at least ",
-                      to_string(stretch.peak), parts.empty() ? "" : " (" + join(parts, ", ") + ")")};
+  return {
+      stretch.function.empty() ? "Loading:" : fmt::format("Calling {}:", stretch.function),
+      fmt::format("{}{}{}", stretch.open_dimensions.empty() ? "" : "at least ",
+                  to_string(stretch.peak), parts.empty() ? "" : " (" + join(parts, ", ") + ")")};
 }
 
 // The fullest ones, and the first that does not fit, in the order in which they run.
@@ -36,13 +37,13 @@ Section dispatches_of(const IreeStretch& stretch, std::optional<Bytes> capacity,
   const auto past = capacity ? first_dispatch_past(stretch, *capacity) : std::nullopt;
   if (past && std::ranges::count(shown, *past) == 0) shown.push_back(*past);
   std::ranges::sort(shown);
-  Section section{fmt::format("{} of {}", shown.size() < all.size() ? "The fullest dispatches" : "The dispatches",
-                              stretch.function.empty() ? "the load" : stretch.function)};
+  Section section{fmt::format(
+      "{} of {}", shown.size() < all.size() ? "The fullest dispatches" : "The dispatches",
+      stretch.function.empty() ? "the load" : stretch.function)};
   for (const std::size_t i : shown) {
     section.items.push_back(
-        {to_string(all[i].need),
-         fmt::format("at {} of {}, `{}`{}", i + 1, all.size(), all[i].name,
-                     i == past ? ": the first that does not fit" : "")});
+        {to_string(all[i].need), fmt::format("at {} of {}, `{}`{}", i + 1, all.size(), all[i].name,
+                                             i == past ? ": the first that does not fit" : "")});
   }
   return section;
 }

@@ -31,7 +31,10 @@ Inventory read_irpa(Header& file) {
       const std::int64_t type = file.number(entry + 8, 4);
       if (size < 12 || type > external) Header::fail(entry, "an entry of an archive");
       if (type != skip) {
-        const std::int64_t bytes = file.number(entry + (type == splat ? 60 : type == data ? 68 : 84), 8);
+        const std::int64_t bytes = file.number(entry + (type == splat  ? 60
+                                                        : type == data ? 68
+                                                                       : 84),
+                                               8);
         const std::int64_t name = checked_add(names, file.number(entry + 20, 8));
         inventory.weights.push_back(
             opaque(std::string(file.bytes(name, file.number(entry + 28, 8))), bytes));
@@ -52,12 +55,12 @@ struct GgmlType {
 };
 
 constexpr auto ggml_types = std::to_array<GgmlType>({
-    {0, 1, 4, "f32"},  {1, 1, 2, "f16"},  {2, 32, 18},        {3, 32, 20},       {6, 32, 22},
-    {7, 32, 24},       {8, 32, 34},       {9, 32, 40},        {10, 256, 84},     {11, 256, 110},
-    {12, 256, 144},    {13, 256, 176},    {14, 256, 210},     {15, 256, 292},    {16, 256, 66},
-    {17, 256, 74},     {18, 256, 98},     {19, 256, 50},      {20, 32, 18},      {21, 256, 110},
-    {22, 256, 82},     {23, 256, 136},    {24, 1, 1, "s8"},   {25, 1, 2, "s16"}, {26, 1, 4, "s32"},
-    {27, 1, 8, "s64"}, {28, 1, 8, "f64"}, {29, 256, 56},      {30, 1, 2, "bf16"}, {34, 256, 54},
+    {0, 1, 4, "f32"},  {1, 1, 2, "f16"},  {2, 32, 18},      {3, 32, 20},        {6, 32, 22},
+    {7, 32, 24},       {8, 32, 34},       {9, 32, 40},      {10, 256, 84},      {11, 256, 110},
+    {12, 256, 144},    {13, 256, 176},    {14, 256, 210},   {15, 256, 292},     {16, 256, 66},
+    {17, 256, 74},     {18, 256, 98},     {19, 256, 50},    {20, 32, 18},       {21, 256, 110},
+    {22, 256, 82},     {23, 256, 136},    {24, 1, 1, "s8"}, {25, 1, 2, "s16"},  {26, 1, 4, "s32"},
+    {27, 1, 8, "s64"}, {28, 1, 8, "f64"}, {29, 256, 56},    {30, 1, 2, "bf16"}, {34, 256, 54},
     {35, 256, 66},     {39, 32, 17},
 });
 
@@ -112,7 +115,8 @@ class GgufReader {
     const auto* const type = std::ranges::find(ggml_types, number(4), &GgmlType::id);
     if (type == ggml_types.end()) Header::fail(at_ - 4, "a type of tensor that hbmfit knows");
     number(8);  // where its data is
-    const std::int64_t size = checked_multiply(ceil_divide(product(dims), type->values), type->bytes);
+    const std::int64_t size =
+        checked_multiply(ceil_divide(product(dims), type->values), type->bytes);
     if (type->name.empty()) return opaque(std::move(name), size);
     return {std::move(name), {*find_element_type(type->name), std::move(dims)}, Bytes{size}};
   }

@@ -22,8 +22,8 @@ void Header::fail(std::int64_t offset, std::string_view expected) {
 std::string_view Header::bytes(std::int64_t offset, std::int64_t count) {
   if (offset < start_ || count < 0 || count > limits::program_bytes ||
       offset - start_ > limits::program_bytes - count) {
-    fail(offset, fmt::format("a header within the limit of {}",
-                             to_string(Bytes{limits::program_bytes})));
+    fail(offset,
+         fmt::format("a header within the limit of {}", to_string(Bytes{limits::program_bytes})));
   }
   while (start_ + std::ssize(held_) < offset + count) {
     const std::size_t held = held_.size();

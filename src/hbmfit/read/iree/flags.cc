@@ -20,7 +20,8 @@ namespace {
 // The bits that an element takes in a buffer; nothing if IREE has no such type.
 std::optional<std::int64_t> bits_of(std::string_view element) {
   if (element == "i1") return 8;
-  for (const std::string_view name : {"f8E5M2", "f8E4M3FN", "f8E5M2FNUZ", "f8E4M3FNUZ", "f8E8M0FNU"}) {
+  for (const std::string_view name :
+       {"f8E5M2", "f8E4M3FN", "f8E5M2FNUZ", "f8E4M3FNUZ", "f8E8M0FNU"}) {
     if (element == name) return 8;
   }
   for (const std::string_view prefix : {"i", "si", "ui", "f", "bf", "cf"}) {
@@ -52,22 +53,24 @@ std::string element_problem(const std::string& value, std::string_view element, 
   }
   if (!starts_with_number(value, is_float)) return fmt::format("{} is not a number.", value);
   if (is_float || bits > 16) return {};
-  const std::int64_t most = (std::int64_t{1} << (element.starts_with('u') ? bits : bits - 1)) - 1;
-  if (std::strtoll(value.c_str(), nullptr, 0) <= most) return {};
-  return fmt::format("{} is too large for {}.", value, element);
+  const std::int64_t half = std::int64_t{1} << (bits - 1);
+  const std::int64_t number = std::strtoll(value.c_str(), nullptr, 0);
+  if (number >= (element.starts_with('u') ? 0 : -half) &&
+      number < (element.starts_with('s') ? half : 2 * half))
+    return {};
+  return fmt::format("{} is outside the range of {}.", value, element);
 }
 
 std::int64_t bytes_of(const Port& tensor) {
-  return ceil_divide(checked_multiply(product(tensor.dims), bits_of(tensor.element).value_or(8)), 8);
+  return ceil_divide(checked_multiply(product(tensor.dims), bits_of(tensor.element).value_or(8)),
+                     8);
 }
 
 // `2x3xf32=1 2 3 4 5 6`
 void read_tensor(std::string_view text, InputFlag& flag) {
   const std::size_t equals = text.find('=');
   if (equals != std::string_view::npos) flag.values = text.substr(equals + 1);
-  std::string type(text.substr(0, equals));
-  std::ranges::replace(type, 'X', 'x');
-  const std::vector<std::string_view> parts = split(type, 'x');
+  const std::vector<std::string_view> parts = split(text.substr(0, equals), 'x');
   flag.port = {.kind = Port::Kind::tensor, .element = std::string(parts.back())};
   for (const std::string_view part : std::span(parts).first(parts.size() - 1)) {
     if (part.empty() && parts.size() == 2) continue;
@@ -81,8 +84,8 @@ void read_tensor(std::string_view text, InputFlag& flag) {
   if (!flag.problem.empty() || !flag.values.starts_with('@')) return;
   std::error_code ignored;
   if (flag.values.ends_with(".npy")) {
-    flag.caution = fmt::format("After a type, a file is read as raw bytes, header and all. Pass {} alone.",
-                               flag.values);
+    flag.caution = fmt::format(
+        "After a type, a file is read as raw bytes, header and all. Pass {} alone.", flag.values);
   } else if (std::cmp_greater(std::filesystem::file_size(flag.values.substr(1), ignored),
                               bytes_of(flag.port))) {
     flag.caution = "The file is longer than this tensor, and only its start is read.";
@@ -99,10 +102,12 @@ class FlagReader {
     try {
       if (text.starts_with('@') || text.starts_with('+') || text.starts_with('*'))
         return add_arrays(text);
-      if (text.starts_with('&')) text.remove_prefix(1);
-      if (text.ends_with(".npy") && !contains(text, "=")) {
+      if (text.starts_with('&')) {
+        read_tensor(text.substr(1), flag);
+        flag.port.kind = Port::Kind::reference;  // a buffer with no shape
+      } else if (text.ends_with(".npy") && !contains(text, "=")) {
         flag.problem = fmt::format("A file needs an @ before it: @{}.", text);
-      } else if (contains_any(text, {"x", "X", "="}) && !starts_hexadecimal(text)) {
+      } else if (contains_any(text, {"x", "="}) && !starts_hexadecimal(text)) {
         read_tensor(text, flag);
       } else if (bits_of(text)) {
         flag.port = {.kind = Port::Kind::tensor, .element = std::string(text)};
@@ -166,7 +171,8 @@ std::string values_problem(std::string_view values, const Port& tensor) {
                        bytes_of(tensor));
   }
   std::string spaced(values);
-  std::ranges::replace_if(spaced, [](char c) { return is_space(c) || contains(",[]", {&c, 1}); }, ' ');
+  std::ranges::replace_if(
+      spaced, [](char c) { return is_space(c) || contains(",[]", {&c, 1}); }, ' ');
   std::int64_t count = 0;
   for (const std::string_view value : split(spaced, ' ')) {
     if (value.empty()) continue;

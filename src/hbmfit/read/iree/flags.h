@@ -11,7 +11,7 @@ namespace hbmfit {
 
 struct InputFlag {
   std::string text;
-  Port port{};           // a reference for `(null)`
+  Port port{};           // a reference for `(null)` and `&2xf32`
   std::string values{};  // what follows the type, or the bare number
   bool is_from_npy = false;
   std::string problem{};  // that it has whatever the function

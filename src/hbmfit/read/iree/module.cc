@@ -32,7 +32,8 @@ IreePhase phase_of(const Module& module) {
     is_placed = is_placed || is_boundary || name.starts_with("stream.cmd.");
     is_early = is_early || name.starts_with("stream.async.") || name.starts_with("flow.") ||
                (name.starts_with("stream.tensor.") && !is_boundary && !name.ends_with("trace"));
-    is_late = is_late || name.starts_with("hal.device.queue.") || name.starts_with("hal.allocator.");
+    is_late =
+        is_late || name.starts_with("hal.device.queue.") || name.starts_with("hal.allocator.");
   });
   if (is_late) return IreePhase::after_stream;
   return is_placed && !is_early ? IreePhase::stream : IreePhase::before_stream;

@@ -64,7 +64,8 @@ std::vector<Range> ranges_in(Terms terms, const Frame& frame) {
 std::string device_of(const Operation* operation) {
   const Terms place = operation == nullptr ? Terms() : after(operation->terms, "on");
   const Term* const name =
-      place.empty() ? nullptr : first_of(inside_first(place[0].inside(), Kind::angles), Kind::symbol);
+      place.empty() ? nullptr
+                    : first_of(inside_first(place[0].inside(), Kind::angles), Kind::symbol);
   return name == nullptr ? "" : unquoted(name->text);
 }
 
@@ -163,7 +164,8 @@ std::vector<Value> Recorder::load_parameters(const Operation& operation, const F
   for (const Terms item : items_of(inside_first(operation.terms, Kind::braces))) {
     const Terms key = after(item, "::").empty() ? item : after(item, "::");
     if (key.empty()) continue;
-    const std::string_view name = key[0].kind == Kind::value ? frame[key[0].text].text : key[0].text;
+    const std::string_view name =
+        key[0].kind == Kind::value ? frame[key[0].text].text : key[0].text;
     buffers.push_back(allocate("parameter", last_resource(item, frame).size, unquoted(name)));
   }
   return buffers;
@@ -215,7 +217,8 @@ std::vector<Value> Recorder::record(const Operation& operation, Frame& frame) {
 // `with(%a as %b: resource, ...) { commands }`. The buffers are in use until the last is done.
 void Recorder::execute(const Operation& operation, Frame& frame) {
   std::vector<Value> captured;
-  for (const Terms item : items_of(inside_first(after(operation.terms, "with"), Kind::parentheses))) {
+  for (const Terms item :
+       items_of(inside_first(after(operation.terms, "with"), Kind::parentheses))) {
     if (item.size() < 3) continue;
     captured.push_back(frame[item[0].text]);
     frame.bind(item[2].text, captured.back());
@@ -271,7 +274,8 @@ void Recorder::dispatch(const Operation& operation, const Frame& frame) {
   });
   if (executable == nullptr || function == nullptr)
     document_.fail(operation.name, "expected a kernel, such as @executable::@function");
-  const std::vector<Terms> items = items_of(list == operation.terms.end() ? Terms() : list->inside());
+  const std::vector<Terms> items =
+      items_of(list == operation.terms.end() ? Terms() : list->inside());
   const auto access_of = [&](std::size_t i) {
     return is(items[i][0], "ro") ? "read" : is(items[i][0], "wo") ? "write" : "update";
   };

@@ -20,7 +20,8 @@ class Recorder {
   // Gives the operation's results.
   std::vector<Value> record(const mlir::Operation& operation, Frame& frame);
 
-  Id add(std::string_view opcode, const std::vector<Value>& buffers, std::string_view attributes = {});
+  Id add(std::string_view opcode, const std::vector<Value>& buffers,
+         std::string_view attributes = {});
   Id add_input(const Port& input);
   void name_buffer(Value value, std::string_view name);
 

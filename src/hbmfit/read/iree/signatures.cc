@@ -64,7 +64,8 @@ Signature signature_of(const Function& function) {
   for (const Argument& argument : function.arguments) {
     if (argument.type == "!hal.fence") continue;  // iree-run-module adds these itself
     signature.inputs.push_back(port_of(imported_type(function, argument)));
-    signature.inputs.back().name = argument.name.substr(std::min<std::size_t>(1, argument.name.size()));
+    signature.inputs.back().name =
+        argument.name.substr(std::min<std::size_t>(1, argument.name.size()));
   }
   return signature;
 }
@@ -100,19 +101,21 @@ std::vector<Signature> signatures_of(const Document& document, const Module& mod
   }
   std::vector<Signature> signatures;
   for (const Function& function : module.functions) {
-    const bool is_public =
-        function.operation->name == "vm.func" ? exported.contains(function.name) : function.is_public;
+    const bool is_public = function.operation->name == "vm.func" ? exported.contains(function.name)
+                                                                 : function.is_public;
     if (!is_public || function.body.empty() || !is_entry_point(function.name)) continue;
     if (auto signature = declared(document, *function.operation)) {
       signatures.push_back({function.name, std::move(signature->inputs)});
       continue;
     }
     // PyTorch's front end leaves the work, and so the types, to an asynchronous twin.
-    const auto twin = std::ranges::find(module.functions, function.name + "$async", &Function::name);
+    const auto twin =
+        std::ranges::find(module.functions, function.name + "$async", &Function::name);
     signatures.push_back(signature_of(twin == module.functions.end() ? function : *twin));
     signatures.back().function = function.name;
-    const bool is_source = std::ranges::none_of(
-        function.arguments, [](const Argument& each) { return contains(each.type, "buffer_view"); });
+    const bool is_source = std::ranges::none_of(function.arguments, [](const Argument& each) {
+      return contains(each.type, "buffer_view");
+    });
     for (Port& port : signatures.back().inputs) {
       if (is_source && port.element == "f64") port.element = "f32";  // the compiler's default
     }

@@ -55,8 +55,10 @@ class Tracer {
 
   Program trace(const Signature& call) {
     for (const Operation& member : module_.members) {
-      Call initializer;
       if (member.name == "util.global") declare(member);
+    }
+    for (const Operation& member : module_.members) {
+      Call initializer;
       if (member.name == "util.initializer") run(member, 0, initializer, {});
     }
     recorder_.add("invoke", kept());
@@ -140,7 +142,8 @@ class Tracer {
       if (edges.empty()) {
         passed = call.frame.values_in(last.terms);
         if (last.name == "scf.condition")
-          passed.insert(passed.begin(), call.frame.first_in(inside_first(last.terms, Kind::parentheses)));
+          passed.insert(passed.begin(),
+                        call.frame.first_in(inside_first(last.terms, Kind::parentheses)));
         break;
       }
       const Value condition = last.name == "cf.cond_br" ? call.frame.first_in(last.terms) : Value();
@@ -170,7 +173,8 @@ class Tracer {
     Values values = initial_values(carried, call.frame);
     call.visits.erase(&loop);
     for (auto i = bounds[1].number;;) {
-      const Value goes_on = i && bounds[2].number ? Value{i < bounds[2].number ? 1 : 0} : Value();
+      Value goes_on;
+      if (i && bounds[2].number) goes_on.number = *i < *bounds[2].number ? 1 : 0;
       if (!decide(loop, goes_on, true, call)) return values;
       call.frame.bind(first_of(loop.terms, Kind::value)->text, {i});
       bind_all(call.frame, carried, values);
@@ -221,7 +225,8 @@ class Tracer {
       return {is_known ? Value{input->dims[axis[0]]} : Value()};
     }
     if (name == "scf.if")
-      return run(operation, decide(operation, frame.first_in(terms), false, call) ? 0 : 1, call, {});
+      return run(operation, decide(operation, frame.first_in(terms), false, call) ? 0 : 1, call,
+                 {});
     if (name == "scf.for") return run_for(operation, call);
     if (name == "scf.while") return run_while(operation, call);
     if (name == "scf.index_switch") {

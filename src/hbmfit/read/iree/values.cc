@@ -29,7 +29,8 @@ std::uint64_t without_sign(std::int64_t number, int width) {
 }
 
 Number compare(std::string_view predicate, std::int64_t a, std::int64_t b) {
-  const bool is_less = predicate.starts_with('u') ? without_sign(a, 64) < without_sign(b, 64) : a < b;
+  const bool is_less =
+      predicate.starts_with('u') ? without_sign(a, 64) < without_sign(b, 64) : a < b;
   if (predicate == "eq" || predicate == "ne") return (a == b) == (predicate == "eq") ? 1 : 0;
   if (a == b) return predicate.ends_with('e') ? 1 : 0;
   return is_less == contains(predicate, "l") ? 1 : 0;

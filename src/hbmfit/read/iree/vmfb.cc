@@ -15,7 +15,7 @@ using iree::Header;
 // clang-format off
 namespace module_field { constexpr int exports = 7, signatures = 8, rodata = 9; }
 namespace export_field { constexpr int name = 0, ordinal = 1; }
-namespace signature_field { constexpr int convention = 2, attributes = 3; }
+namespace signature_field { constexpr int convention = 0, attributes = 1; }
 namespace attribute_field { constexpr int key = 0, value = 1; }
 namespace rodata_field { constexpr int embedded = 2, external_length = 4; }
 // clang-format on
@@ -99,7 +99,8 @@ IreeModule read_tables(Header& file, std::int64_t start) {
     const std::string convention = buffer.text(signatures[ordinal], signature_field::convention);
     if (!convention.starts_with('0')) Header::fail(signatures[ordinal], "a calling convention");
     Signature signature = from_convention(convention);
-    for (const std::int64_t entry : buffer.tables(signatures[ordinal], signature_field::attributes)) {
+    for (const std::int64_t entry :
+         buffer.tables(signatures[ordinal], signature_field::attributes)) {
       if (buffer.text(entry, attribute_field::key) == iree::declaration_key) {
         signature =
             iree::parse_declaration(buffer.text(entry, attribute_field::value)).value_or(signature);
