@@ -68,6 +68,9 @@ def test_a_loop_carries_what_it_captures(read):
         "#map = affine_map<(d0) -> (d0)>\n#set = affine_set<(d0) : (d0 >= 0)>\n" + MODULE,
         MODULE + '{-#\n  dialect_resources: {builtin: {a: "0x0400"}}\n#-}\n',
         MODULE.replace("\n", "\r\n"),
+        MODULE.replace("\n", "\r"),
+        MODULE.replace("  ", "\N{NO-BREAK SPACE} "),
+        MODULE.replace("return", "\x1b[1;32mreturn\x1b[0m").replace(".\x1b[1;32m", "."),
         re.sub(r"\n +", " ", MODULE),
     ],
 )

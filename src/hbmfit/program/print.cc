@@ -35,12 +35,14 @@ std::string header_of(const Program& program) {
   std::string text = "HloModule " + hlo_name(program.name.empty() ? "module" : program.name);
   if (program.is_scheduled) text += ", is_scheduled=true";
   std::vector<std::string> aliases;
+  aliases.reserve(program.aliases.size());
   for (const auto& [output, parameter, index] : program.aliases) {
     aliases.push_back(fmt::format("{{{}}}: ({}, {{{}}}, may-alias)", join(output, ","), parameter,
                                   join(index, ",")));
   }
   if (!aliases.empty()) text += ", input_output_alias={ " + join(aliases, ", ") + " }";
   std::vector<std::string> donors;
+  donors.reserve(program.donors.size());
   for (const auto& [parameter, index] : program.donors)
     donors.push_back(fmt::format("({}, {{{}}})", parameter, join(index, ",")));
   if (!donors.empty()) text += ", buffer_donor={ " + join(donors, ", ") + " }";

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 #include <unordered_map>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -106,7 +107,7 @@ std::vector<Program> read_saved_graphs(Stream& text) {
     } else if (line->starts_with("Graph Hash:")) {
       record.hash = value;
     } else if (line->starts_with("Graph Name:") || *line == "## BEGIN_GRAPH") {
-      if (part == Part::done) graphs.add(std::move(record));
+      if (part == Part::done) graphs.add(std::exchange(record, {}));
       if (part != Part::heading) record = {};
       part = line->starts_with('#') ? Part::graph : Part::heading;
       if (part == Part::heading) record.name = value;

@@ -41,14 +41,11 @@ IreePhase phase_of(const Module& module) {
 
 // Of the tensor that an operation's text ends with; 0 if that has no fixed size.
 Bytes size_of_tensor(const Operation& operation) {
-  const auto last = std::find_if(operation.terms.rbegin(), operation.terms.rend(),
-                                 [](const Term& term) { return term.kind == Kind::type; });
-  Terms terms = operation.terms;
-  if (last == operation.terms.rend() || !last->text.starts_with("tensor<"))
-    terms = inside_first(terms, Kind::parentheses);  // torch.vtensor.literal(... : tensor<...>)
-  else
-    terms = {&*last, 1};
-  const Term* const type = first_of(terms, Kind::type);
+  // torch.vtensor.literal has it in brackets.
+  const Term* type = first_of(inside_first(operation.terms, Kind::parentheses), Kind::type);
+  for (const Term& term : operation.terms) {
+    if (term.text.starts_with("tensor<")) type = &term;
+  }
   const auto tensor = type == nullptr ? std::nullopt : tensor_type(type->text);
   const auto element = tensor ? element_type(tensor->element) : std::nullopt;
   if (!element || std::ranges::count(tensor->dims, dynamic_size) > 0) return {};

@@ -206,7 +206,11 @@ class Tracer {
     if (name.starts_with("stream.") && operation.is_generic)
       document_.fail(name, "expected the short form; leave out --mlir-print-op-generic");
     if (name.starts_with("stream.")) return recorder_.record(operation, frame);
-    if (name == "util.global.load") return {globals_[symbol_of(document_, operation)]};
+    if (name == "util.global.load") {
+      const auto global = globals_.find(symbol_of(document_, operation));
+      if (global == globals_.end()) document_.fail(name, "expected a global of this module");
+      return {global->second};
+    }
     if (name == "util.global.store") {
       const std::string symbol = symbol_of(document_, operation);
       const Value old = std::exchange(globals_[symbol], frame.first_in(terms));

@@ -29,10 +29,10 @@ class Lexer {
   void skip_line();
 
  private:
-  std::size_t end_of_name(std::size_t at, bool has_dashes) const;
+  std::size_t end_of_name(std::size_t end, bool has_dashes) const;
   std::size_t end_of_number() const;
-  std::size_t end_of_string(std::size_t at) const;
-  std::size_t end_of_angles(std::size_t at) const;
+  std::size_t end_of_string(std::size_t start) const;
+  std::size_t end_of_angles(std::size_t start) const;
   char at(std::size_t place) const { return place < rest_.size() ? rest_[place] : '\0'; }
 
   const Source* source_;

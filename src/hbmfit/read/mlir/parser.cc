@@ -87,7 +87,7 @@ class Parser {
     last_end_ = token_.text.data() + token_.text.size();
     if (depth_ == 0 && is_in_statement_) {
       const std::string_view rest = lexer_.ahead();
-      const bool is_on_new_line = std::find(last_end_, rest.data(), '\n') != rest.data();
+      const bool is_on_new_line = contains({last_end_, std::to_address(rest.begin())}, "\n");
       const bool goes_on = rest.starts_with("->") || rest.starts_with(':') ||
                            rest.starts_with("attributes") ||
                            (rest.starts_with('{') && !rest.starts_with("{-#")) || token_.is("=") ||

@@ -31,6 +31,17 @@ std::size_t start_of_data(std::string_view text) {
   return npos;
 }
 
+// A web page's unbreakable spaces and a terminal's colours become spaces, so places do not move.
+void blank_out_decoration(std::string& text) {
+  for (std::size_t at = 0; (at = text.find("\xC2\xA0", at)) != npos;) text.replace(at, 2, 2, ' ');
+  for (std::size_t at = 0; (at = text.find("\x1B[", at)) != npos;) {
+    const std::size_t last =
+        std::min(text.find_first_not_of("0123456789;", at + 2), text.size() - 1);
+    text.replace(at, last + 1 - at, last + 1 - at, ' ');
+  }
+  if (text.find('\n') == npos) std::ranges::replace(text, '\r', '\n');
+}
+
 }  // namespace
 
 Source::Source(Stream& stream) {
@@ -50,6 +61,7 @@ Source::Source(Stream& stream) {
       drop_until(closer, stream);
   }
   buffer_ = {};
+  blank_out_decoration(text_);
 }
 
 bool Source::read_more(Stream& stream) {

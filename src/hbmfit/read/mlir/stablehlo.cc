@@ -68,10 +68,11 @@ void Converter::read_devices() {
     if (listed && program_.meshes.empty()) program_.meshes = meshes_in(enumerator_of(*listed));
     for (const std::string_view key : {"mhlo.num_partitions", "mhlo.num_replicas"}) {
       for (const std::int64_t count : integers_of(document_, find(key))) {
-        if (count < 1 || count > limits::devices || (program_.devices *= count) > limits::devices) {
+        if (count < 1 || count > limits::devices || program_.devices * count > limits::devices) {
           document_.fail(text_of(find(key)),
                          fmt::format("expected from 1 to {} devices", limits::devices));
         }
+        program_.devices *= count;
       }
     }
   }

@@ -13,7 +13,7 @@ std::optional<unsigned> hex_byte(std::string_view text) {
   unsigned byte = 0;
   if (text.size() < 2) return std::nullopt;
   const char* const end = text.data() + 2;
-  if (std::from_chars(text.data(), end, byte, 16).ptr != end) return std::nullopt;
+  if (std::from_chars(end - 2, end, byte, 16).ptr != end) return std::nullopt;
   return byte;
 }
 
@@ -73,7 +73,7 @@ void gather_uses(const Document& document, Terms terms, Uses& uses) {
 
 std::string_view text_of(Terms terms) {
   if (terms.empty()) return {};
-  return {terms.front().text.data(), terms.back().text.data() + terms.back().text.size()};
+  return {terms.front().text.begin(), terms.back().text.end()};
 }
 
 std::vector<Terms> items_of(Terms terms) {
@@ -164,8 +164,9 @@ std::vector<std::int64_t> integers_of(const Document& document, Terms value) {
     return integers;
   std::int64_t count = 1;  // one number stands for them all
   for (const std::int64_t size : integers_in(type->text.substr(0, type->text.rfind('i')))) {
-    if (size > limits::devices || (count *= size) > limits::devices)
+    if (size > limits::devices || count * size > limits::devices)
       document.fail(type->text, "expected a shorter list");
+    count *= size;
   }
   integers.resize(count, integers[0]);
   return integers;
