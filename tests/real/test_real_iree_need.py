@@ -105,6 +105,12 @@ def test_dynamic_sizes_are_named_and_the_largest_that_fits_is_found(report, stre
         assert report(stream("dynamic"), "--memory", "64MiB", flag)["verdict"] == verdict
 
 
+def test_estimate_gives_what_explain_does(hbmfit, report, stream):
+    arguments = [stream("dynamic"), "--on", "mi250x", "--input=300x64xf32"]
+    assert report("estimate", *arguments) == report("explain", *arguments)
+    assert "fixed when it is exported" in hbmfit("estimate", *arguments, "--batch", "8").stderr
+
+
 def test_a_module_that_would_fit_points_at_the_other_holders(report, stream, tmp_path):
     log = tmp_path / "log"
     log.write_text(REFUSAL.format(512 * 256 * 4, "creating VM context; creating run context"))
