@@ -182,7 +182,7 @@ def write_safetensors(path, arrays):
 
 
 @pytest.mark.parametrize("kind", ["gguf", "safetensors", "irpa"])
-def test_archives_have_the_size_that_iree_finds(report, stream, tmp_path, kind):
+def test_archives_have_the_size_that_iree_finds(report, folder, stream, tmp_path, kind):
     arrays = {"w0": np.zeros((128, 512), "f4"), "w1": np.zeros((8, 16), "f4")}
     write_gguf(tmp_path / "w.gguf", arrays)
     write_safetensors(tmp_path / "w.safetensors", arrays)
@@ -190,7 +190,8 @@ def test_archives_have_the_size_that_iree_finds(report, stream, tmp_path, kind):
     path = tmp_path / f"w.{kind}"
     listing = iree("iree-dump-parameters", f"--parameters={path}").stdout
     path.write_bytes(path.read_bytes()[:1024])  # the header is enough
-    assert f"{report(path)['modules'][0]['total_bytes']} total bytes" in listing
+    weightless = compiled(folder / "mlp.mlir", "flow")
+    assert f"{report(weightless, path)['modules'][0]['total_bytes']} total bytes" in listing
     (warning,) = report(stream("parameters"), path)["warnings"]
     assert "in 2 parameters" in warning
 

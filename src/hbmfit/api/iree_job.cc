@@ -1,5 +1,6 @@
 #include "hbmfit/api/iree_job.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "hbmfit/api/explain.h"
@@ -8,17 +9,19 @@
 
 namespace hbmfit {
 
-bool is_iree_job(const std::vector<std::string>& job, const JobOptions& options) {
-  if (options.framework == "iree" || options.function || !options.inputs.empty()) return true;
-  // A pipe can be read only once.
-  if (std::error_code ignored; job.empty() || !std::filesystem::is_regular_file(job[0], ignored))
-    return false;
+bool is_iree_module(const std::string& path) {
+  if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored)) return false;
   try {
-    const Format format = identify(open_file(job[0])).format;
+    const Format format = identify(open_file(path)).format;
     return format == Format::iree_mlir || format == Format::vmfb;
   } catch (const Error&) {
     return false;  // whatever reads it next says why
   }
+}
+
+bool is_iree_job(const std::vector<std::string>& job, const JobOptions& options) {
+  return options.framework == "iree" || options.function || !options.inputs.empty() ||
+         std::ranges::any_of(job, is_iree_module);
 }
 
 Report estimate_iree(const std::vector<std::string>& job, const JobOptions& options) {

@@ -7,7 +7,10 @@
 
 namespace hbmfit {
 
-// Whether the job's first file is an IREE module, or its options say so.
+// By its content. False for a pipe, which can be read only once.
+bool is_iree_module(const std::string& path);
+
+// Whether one of the job's files is an IREE module, or its options say so.
 bool is_iree_job(const std::vector<std::string>& job, const JobOptions& options);
 
 // `job` is a module and any archives of its parameters. Throws Error.
