@@ -51,5 +51,6 @@ Command mesh_command();
 Command devices_command();
 Command run_command();
 Command hlo_command();
+Command inputs_command();
 
 }  // namespace hbmfit::app

@@ -9,6 +9,8 @@ int run(const Arguments& arguments) {
   const Presentation presentation = presentation_of(arguments);
   JobOptions options = job_options_of(arguments);
   options.whole_run = presentation.page.has_value();
+  options.function = value_of(arguments, "--function");
+  if (arguments.contains("--input")) options.inputs = arguments.at("--input");
   std::vector<std::string> job = arguments.at("JOB");
   if (const auto dotted = arguments.find("--"); dotted != arguments.end())
     job.insert(job.end(), dotted->second.begin(), dotted->second.end());
@@ -33,12 +35,18 @@ std::vector<Option> options() {
 }  // namespace
 
 Command estimate_command() {
+  std::vector<Option> own = options();
+  own.push_back({"--function", "NAME", "Which function of an IREE module, if not each"});
+  own.push_back({.name = "--input",
+                 .value_name = "VALUE",
+                 .help = "Its inputs, as iree-run-module takes them, for dynamic sizes",
+                 .repeats = true});
   return {.name = "estimate",
           .summary = "Will this program or model fit, as it is set up?",
           .examples = R"(  hbmfit estimate step.mlir --on h100:8
   hbmfit estimate step.mlir --on v5e:16 --mesh fsdp=8,tensor=2 --batch 64 --grad-accum 2
   hbmfit estimate llama3-8b --framework levanter --on v4-8 --batch 8 --seq 4096)",
-          .options = options(),
+          .options = own,
           .run = run<estimate>};
 }
 

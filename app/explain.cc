@@ -23,15 +23,19 @@ int run(const Arguments& arguments) {
     if (const auto words = arguments.find(key); words != arguments.end())
       model.insert(model.end(), words->second.begin(), words->second.end());
   }
-  Report report = explain(inputs_of(arguments), {.framework = value_of(arguments, "--framework"),
-                                                 .hardware = value_of(arguments, "--on"),
-                                                 .memory = value_of(arguments, "--memory"),
-                                                 .module = value_of(arguments, "--module"),
-                                                 .whole_run = presentation.page.has_value(),
-                                                 .model = std::move(model),
-                                                 .job = job_options_of(arguments)});
+  Report report = explain(inputs_of(arguments),
+                          {.framework = value_of(arguments, "--framework"),
+                           .hardware = value_of(arguments, "--on"),
+                           .memory = value_of(arguments, "--memory"),
+                           .module = value_of(arguments, "--module"),
+                           .whole_run = presentation.page.has_value(),
+                           .model = std::move(model),
+                           .job = job_options_of(arguments),
+                           .function = value_of(arguments, "--function"),
+                           .inputs = arguments.contains("--input") ? arguments.at("--input")
+                                                                   : std::vector<std::string>()});
   const bool failed = report.evidence.failure.kind != FailureKind::none ||
-                      (report.profile.is_whole && report.verdict != Verdict::fits);
+                      (!report.modules.empty() && report.verdict != Verdict::fits);
   present(std::move(report), presentation);
   return failed && arguments.contains("--check") ? exit_check_failed : exit_answered;
 }
@@ -51,7 +55,7 @@ Command explain_command() {
       .options = with_report_options(with_job_options(
           {{.name = "INPUT",
             .value_name = "PATH",
-            .help = "Logs, notebooks, XLA dumps or profiles of one job, folders of them, or "
+            .help = "Logs, notebooks, XLA dumps, profiles or IREE modules of one job, folders, or "
                     "- for standard input",
             .many = true},
            {"--framework", "F",
@@ -62,6 +66,11 @@ Command explain_command() {
             "What the job may use of each device, where the log does not say: 24GiB"},
            {"--module", "NAME", "Which module of a dump, if not the largest: its name or number"},
            {"--model", "MODEL", "The model that the job runs, so that savings are estimated"},
+           {"--function", "NAME", "Which function of an IREE module, if not each"},
+           {.name = "--input",
+            .value_name = "VALUE",
+            .help = "Its inputs, as iree-run-module takes them, for dynamic sizes",
+            .repeats = true},
            {"--check", "",
             "Exit with status 1 if a failure is found, or a program is not known to fit"}},
           false)),

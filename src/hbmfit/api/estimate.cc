@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "hbmfit/api/iree_job.h"
 #include "hbmfit/api/model.h"
 #include "hbmfit/api/program_job.h"
 #include "hbmfit/base/error.h"
@@ -45,6 +46,7 @@ Program program_in(const std::vector<std::string>& job, const JobOptions& option
 }  // namespace
 
 Report estimate(const std::vector<std::string>& job, const JobOptions& options) {
+  if (is_iree_job(job, options)) return estimate_iree(job, options);
   if (names_model(job)) return estimate_model(job, options);
   return estimate_program(program_in(job, options), name_of_input(job.front()), options);
 }

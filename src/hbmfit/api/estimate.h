@@ -51,6 +51,10 @@ struct JobOptions {
   bool no_donate = false;
 
   bool whole_run = false;  // also keep what report_html draws: memory over time, and the heap
+
+  // Of an IREE module, as iree-run-module takes them.
+  Text function{};
+  std::vector<std::string> inputs{};
 };
 
 // Will it fit as it is set up? `job` is a lowered program's path, or a model followed by its

@@ -7,6 +7,7 @@
 
 #include "hbmfit/api/argument.h"
 #include "hbmfit/api/inputs.h"
+#include "hbmfit/api/iree_job.h"
 #include "hbmfit/api/job.h"
 #include "hbmfit/api/model.h"
 #include "hbmfit/base/input.h"
@@ -220,18 +221,25 @@ Report report_on(Inputs inputs, const Given& given) {
 }  // namespace
 
 Report explain(const std::vector<std::string>& paths, const ExplainOptions& options) {
-  if (!options.model.empty() || std::ranges::any_of(paths, is_model_file))
+  if (!options.model.empty() ||
+      (std::ranges::any_of(paths, is_model_file) && std::ranges::none_of(paths, is_iree_module)))
     return explain_with_model(paths, options);
-  const Given given = read_options(options);
+  Given given = read_options(options);
   Inputs inputs = read_inputs(paths, Target{given.hardware.value_or(Slice{}), 1, given.memory},
-                              options.whole_run ? Coverage::whole_run : Coverage::peak);
+                              options.whole_run ? Coverage::whole_run : Coverage::peak,
+                              given.framework.value_or(Framework::unknown));
   // A module that is not there is the caller's slip, not an input's.
   if (given.module) choose_module(inputs.modules, given.module);
+  std::vector<IreeFile> iree = std::move(inputs.iree);
+  if (!iree.empty()) given.framework = Framework::iree;
+  Report report;
   try {
-    return report_on(std::move(inputs), given);
+    report = report_on(std::move(inputs), given);
   } catch (const Error& error) {
     throw Error(fmt::format("{}: {}", name_of_input(paths.front()), error.what()));
   }
+  if (!iree.empty()) add_iree_module(std::move(iree), options.function, options.inputs, report);
+  return report;
 }
 
 Report explain_inputs(Inputs inputs, const ExplainOptions& options) {

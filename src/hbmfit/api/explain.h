@@ -19,6 +19,9 @@ struct ExplainOptions {
   // The job's model with its overrides, unless an input is its configuration, and its settings.
   std::vector<std::string> model{};
   JobOptions job{};
+  // Of an IREE module, as iree-run-module takes them.
+  std::optional<std::string> function{};
+  std::vector<std::string> inputs{};
 };
 
 // One report on the logs and dumps of one job: files, folders of them, or "-" for standard input.

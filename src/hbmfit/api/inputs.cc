@@ -169,6 +169,7 @@ void read_group(const std::vector<fs::path>& paths, const Reading& reading, Inpu
     try {
       NamedInput file = open_input(path.string());
       const Format format = file.input.format;
+      if (is_for_iree(format)) throw Error(file.name + ": is read only if it is named");
       if (format == Format::log && is_dump) throw Error(file.name + ": is not what its name says");
       if (format == Format::log)
         inputs.logs.push_back(
@@ -259,7 +260,8 @@ Inputs read_inputs(const std::vector<std::string>& paths, Backend backend, Cover
   return read_inputs(paths, Target{{backend}}, coverage);
 }
 
-Inputs read_inputs(const std::vector<std::string>& paths, const Target& target, Coverage coverage) {
+Inputs read_inputs(const std::vector<std::string>& paths, const Target& target, Coverage coverage,
+                   Framework framework) {
   const Reading reading{target, coverage};
   if (paths.empty()) throw Error("no input was given");
   Inputs inputs;
@@ -277,6 +279,17 @@ Inputs read_inputs(const std::vector<std::string>& paths, const Target& target, 
       programs.push_back(std::move(file));
     }
   }
+  // Beside IREE's log or files, StableHLO is IREE's source.
+  const bool is_iree = framework == Framework::iree ||
+                       std::ranges::count(inputs.logs, Framework::iree, &Evidence::framework) > 0 ||
+                       std::ranges::any_of(programs, [](const NamedInput& file) {
+                         return is_for_iree(file.input.format);
+                       });
+  for (auto& [name, input] : programs) {
+    if (is_for_iree(input.format) || (is_iree && input.format == Format::mlir))
+      inputs.iree.push_back({name, std::move(input)});
+  }
+  std::erase_if(programs, [](const NamedInput& file) { return !file.input.stream; });
   read_modules(programs, reading, inputs.modules);
   std::ranges::stable_sort(inputs.modules, std::greater(),
                            [](const Module& module) { return module.summary.total; });

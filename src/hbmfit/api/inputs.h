@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "hbmfit/api/iree.h"
 #include "hbmfit/evidence/evidence.h"
 #include "hbmfit/plan/estimate.h"
 #include "hbmfit/report/report.h"
@@ -27,6 +28,7 @@ struct Inputs {
   std::vector<Module> modules;          // largest first
   std::vector<std::string> uncompiled;  // modules of a dump that lack their last stage
   std::vector<std::string> warnings;
+  std::vector<IreeFile> iree{};
 };
 
 // `backend` is used for a program that does not show its own. Throws Error, naming the file.
@@ -35,7 +37,7 @@ Inputs read_inputs(const std::vector<std::string>& paths, Backend backend,
 
 // A program that is yet to be compiled is estimated for the target.
 Inputs read_inputs(const std::vector<std::string>& paths, const Target& target,
-                   Coverage coverage = Coverage::peak);
+                   Coverage coverage = Coverage::peak, Framework framework = Framework::unknown);
 
 Framework framework_of(const Program& program);
 

@@ -38,8 +38,8 @@ std::optional<Missing> what_is_resident(const Case& c) {
                  : std::nullopt;
     case Framework::iree:
       return Missing{"What the module needs in all",
-                     "Compile with `--iree-scheduling-dump-statistics-format=pretty`, and add up "
-                     "its constants and transients."};
+                     "Compile with `--compile-to=stream -o model.stream.mlir`, and pass that file "
+                     "with the log."};
     case Framework::unknown:
       return Missing{"The framework, and the stage of the job",
                      "Pass the whole log with its traceback, or give `--framework`."};

@@ -7,6 +7,7 @@
 
 #include "hbmfit/base/text.h"
 #include "hbmfit/program/names.h"
+#include "hbmfit/report/iree_report.h"
 
 namespace hbmfit {
 namespace {
@@ -200,6 +201,8 @@ Outline outline_of(const Report& report, const View& view) {
     outline.sections = {why(diagnosis.findings), what_to_change(report)};
   }
   if (report.search) add_plans(report, outline);
+  const std::vector<Section> stages = iree_sections(report, view);
+  outline.sections.insert(outline.sections.begin(), stages.begin(), stages.end());
   Section notes{"Notes"};
   for (const std::string& note : diagnosis.notes) notes.items.push_back({{}, note});
   for (const std::string& warning : report.warnings) notes.items.push_back({"Warning:", warning});

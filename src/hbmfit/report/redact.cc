@@ -54,6 +54,12 @@ struct Texts {
   void add(Setup& setup) { add_each(setup.settings, setup.model, setup.batch_axis); }
   void add(Plan& plan) { add_each(plan.summary, plan.setup, plan.profile, plan.how); }
   void add(Search& search) { add_each(search.plans, search.obstacle); }
+  void add(IreeAllocation& allocation) { add(allocation.name); }
+  void add(IreeDispatch& dispatch) { add(dispatch.name); }
+  void add(IreeStretch& stretch) {
+    add_each(stretch.function, stretch.buffers, stretch.allocations, stretch.dispatches);
+  }
+  void add(IreeNeed& need) { add_each(need.load, need.calls); }
   void add(Difference& difference) { add(difference.source); }
 };
 
@@ -74,7 +80,7 @@ void redact(Identity& identity, Parts&... parts) {
 
 Report redacted(Report report, Identity known) {
   redact(known, report.evidence, report.modules, report.profile, report.diagnosis, report.warnings,
-         report.setup, report.search);
+         report.setup, report.search, report.iree);
   return report;
 }
 

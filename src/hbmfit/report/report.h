@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "hbmfit/diagnose/diagnosis.h"
+#include "hbmfit/memory/iree_need.h"
 #include "hbmfit/plan/plan.h"
 #include "hbmfit/report/breakdown.h"
 #include "hbmfit/report/text_style.h"
@@ -33,6 +34,7 @@ struct Report {
   std::vector<std::string> warnings;
   std::optional<Setup> setup{};    // of an estimate
   std::optional<Search> search{};  // of `plan`; the rest of the report is about the best plan
+  std::optional<IreeNeed> iree{};  // of an IREE module at the stream phase
 };
 
 struct View {

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "hbmfit/base/text.h"
+#include "hbmfit/report/iree_report.h"
 #include "hbmfit/report/report.h"
 
 namespace hbmfit {
@@ -234,6 +235,7 @@ std::string report_json(const Report& report, const View& view) {
   }
   if (report.search) add_search(json, *report.search);
   if (report.profile.is_whole) json["timeline"] = timeline_json(report.profile.timeline);
+  if (report.iree) json["iree"] = Json::parse(iree_json(report));
   if (!view.by.empty())
     json["breakdown"] =
         parts_json(breakdown_of(report.profile, view.by, view.top.value_or(SIZE_MAX)));

@@ -19,6 +19,8 @@ std::span<const Spelling> iree_spellings() {
       {bf16_compute, "Export the model in f16, and compile again."},
       {donate, ""},
       {shard_state, ""},
+      {shard_scores, ""},
+      {shard_array, ""},
       {more_devices, "Export the layers as several modules, and load each on its own device."},
       {bf16_moments, ""},
       {bf16_state, ""},

@@ -28,7 +28,7 @@ std::optional<Finding> rule(const Case& c) {
       {offer(
           Action::fix_input,
           "Give one `--input=` for each argument, in order: `2x3xf32=0` for a `tensor<2x3xf32>`, "
-          "`f16=2.0` for a `tensor<f16>`. `iree-dump-module` prints the signature.")}};
+          "`f16=2.0` for a `tensor<f16>`. `hbmfit inputs MODULE` prints valid flags.")}};
   finding.evidence.push_back(fmt::format("The log says: {}.", c.failure.quote));
   return finding;
 }
