@@ -98,18 +98,6 @@ ProgramChanges given_changes(const ProgramJob& job, const Target& target) {
   return changes;
 }
 
-Setup setup_of(const Lowered& lowered, const compiler::Graph& graph,
-               const ProgramChanges& changes) {
-  Setup setup{.mesh = graph.signature.mesh, .grad_accum = changes.grad_accum};
-  if (lowered.batch && (lowered.batch->doubt.empty() || changes.batch || changes.grad_accum > 1)) {
-    setup.batch = changes.batch.value_or(lowered.batch->size);
-    setup.per_device_batch =
-        static_cast<double>(*setup.batch) / static_cast<double>(batch_ways(lowered, graph));
-    setup.batch_axis = lowered.batch->name;
-  }
-  return setup;
-}
-
 std::optional<std::string> idle_devices(const compiler::Graph& graph, const Target& target) {
   const std::int64_t own = graph.signature.devices;
   const auto devices = devices_across(target.hardware, target.slices);

@@ -13,6 +13,25 @@
 
 namespace hbmfit {
 
+// The names of the mesh axes that split each dimension.
+using NamedSpec = std::vector<std::vector<std::string>>;
+
+// One array among a program's arguments.
+struct ArgumentSetup {
+  std::string path;
+  NamedSpec spec;
+  bool is_donated = false;
+  std::optional<std::int64_t> result{};  // the array among the results that is its next value
+};
+
+// A sharding that is put on a value inside a program.
+struct ConstraintSetup {
+  std::string name;
+  Shape shape;
+  std::string source;
+  NamedSpec spec;
+};
+
 // How a job is laid out.
 struct Setup {
   Mesh mesh{};
@@ -26,6 +45,9 @@ struct Setup {
   // Of a model: its name, and counts such as its parameters, by their keys in JSON.
   std::string model{};
   std::vector<std::pair<std::string, std::int64_t>> figures{};
+  // Of a program.
+  std::vector<ArgumentSetup> arguments{};
+  std::vector<ConstraintSetup> constraints{};
 };
 
 // One way to run a job.

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "hbmfit/base/text.h"
+#include "hbmfit/plan/program_search.h"
 #include "hbmfit/program/source_line.h"
 
 namespace hbmfit {
@@ -34,16 +35,20 @@ std::string mesh_line(const Mesh& mesh, bool is_torch) {
                      quoted_tuple(names));
 }
 
-// "the f32[32,21600,21600] of model.py:31"
-std::string value_called(const Lowered& lowered, std::string_view name) {
-  const auto& nodes = lowered.graph.nodes;
-  const auto node = std::ranges::find_if(nodes, [&](const compiler::Node& n) {
-    return n.source != nullptr && n.source->name == name;
-  });
-  const std::string line = source_line(lowered.program, node->source->frame);
-  return fmt::format("the {} of {}",
-                     to_string(Shape{node->type, {node->dims.begin(), node->dims.end()}}),
-                     line.empty() ? place_of(lowered, *node) : line);
+NamedSpec named(const PartitionSpec& spec, const Mesh& mesh) {
+  NamedSpec names(spec.size());
+  for (std::size_t d = 0; d < spec.size(); ++d) {
+    for (const std::size_t axis : spec[d]) names[d].push_back(axis_name(mesh, axis));
+  }
+  return names;
+}
+
+ConstraintSetup constraint_of(const Lowered& lowered, std::string_view rule, const Mesh& mesh) {
+  const compiler::Node& node = lowered.graph[values_called(lowered.graph, target_of(rule)).front()];
+  const bool is_spelled_out = !spec_of(rule).starts_with(spreading);
+  return {std::string(node.source->name), Shape{node.type, {node.dims.begin(), node.dims.end()}},
+          source_line(lowered.program, node.source->frame),
+          is_spelled_out ? named(parse_partition_spec(spec_of(rule), mesh), mesh) : NamedSpec()};
 }
 
 // What stands for an argument in code, where its path is no expression that we can know.
@@ -69,6 +74,30 @@ void add_spreading(const std::vector<std::string>& targets, std::string_view axe
 }
 
 }  // namespace
+
+Setup setup_of(const Lowered& lowered, const compiler::Graph& changed,
+               const ProgramChanges& changes) {
+  const compiler::Signature& signature = changed.signature;
+  Setup setup{.mesh = signature.mesh, .grad_accum = changes.grad_accum};
+  if (lowered.batch && (lowered.batch->doubt.empty() || changes.batch || changes.grad_accum > 1)) {
+    setup.batch = changes.batch.value_or(lowered.batch->size);
+    setup.per_device_batch =
+        static_cast<double>(*setup.batch) / static_cast<double>(batch_ways(lowered, changed));
+    setup.batch_axis = lowered.batch->name;
+  }
+  for (std::size_t i = 0; i < lowered.arguments.size(); ++i) {
+    const auto& [path, role, result] = lowered.arguments[i];
+    setup.arguments.push_back(
+        {path, named(partition_spec_of(changed[changed.blocks[0].parameters[i]]), signature.mesh),
+         signature.donors[i] || (result != no_id && signature.aliases[result] != no_id),
+         result == no_id ? std::nullopt : std::optional(result)});
+  }
+  for (const std::string& rule : changes.shard) {
+    if (target_of(rule).starts_with('%'))
+      setup.constraints.push_back(constraint_of(lowered, rule, signature.mesh));
+  }
+  return setup;
+}
 
 std::string summary_of(const Lowered& lowered, const ProgramChanges& changes) {
   std::vector<std::string> parts;
@@ -112,7 +141,9 @@ std::vector<std::string> lines_to_paste(const Lowered& lowered, const ProgramCha
       lines.push_back(placed(target, spec, is_torch));
       continue;
     }
-    lines.push_back(fmt::format("# x is {}", value_called(lowered, target.substr(1))));
+    const ConstraintSetup value = constraint_of(lowered, rule, mesh);
+    lines.push_back(fmt::format("# x is the {} of {}", to_string(value.shape),
+                                value.source.empty() ? target : value.source));
     lines.push_back(
         is_torch ? placed("x", spec, true)
                  : fmt::format("x = jax.lax.with_sharding_constraint(x, NamedSharding(mesh, P{}))",

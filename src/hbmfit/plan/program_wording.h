@@ -1,10 +1,14 @@
 #pragma once
 
-#include "hbmfit/settings/framework.h"
+#include "hbmfit/plan/plan.h"
 #include "hbmfit/transform/what_if.h"
 
-// Changes to a lowered program, in words and as code.
+// Changes to a lowered program, as data, in words and as code.
 namespace hbmfit {
+
+// `changed` is the program with those changes. The step's time and the settings are left out.
+Setup setup_of(const Lowered& lowered, const compiler::Graph& changed,
+               const ProgramChanges& changes);
 
 // "fsdp=8, donating state, with 2 accumulation steps"
 std::string summary_of(const Lowered& lowered, const ProgramChanges& changes);

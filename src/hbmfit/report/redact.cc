@@ -51,7 +51,11 @@ struct Texts {
              diagnosis.notes, diagnosis.missing);
   }
   void add(ModuleSummary& module) { add_each(module.name, module.input); }
-  void add(Setup& setup) { add_each(setup.settings, setup.model, setup.batch_axis); }
+  void add(ArgumentSetup& argument) { add(argument.path); }
+  void add(ConstraintSetup& constraint) { add_each(constraint.name, constraint.source); }
+  void add(Setup& setup) {
+    add_each(setup.settings, setup.model, setup.batch_axis, setup.arguments, setup.constraints);
+  }
   void add(Plan& plan) { add_each(plan.summary, plan.setup, plan.profile, plan.how); }
   void add(Search& search) { add_each(search.plans, search.obstacle); }
   void add(IreeAllocation& allocation) { add(allocation.name); }

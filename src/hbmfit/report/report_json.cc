@@ -177,6 +177,17 @@ void add_setup(Json& json, const Setup& setup) {
   put(json, "batch_axis", setup.batch_axis);
   json["grad_accum"] = setup.grad_accum;
   json["step_seconds"] = setup.step_seconds ? Json(*setup.step_seconds) : Json();
+  if (setup.arguments.empty()) return;
+  for (const auto& [path, spec, is_donated, result] : setup.arguments) {
+    json["arguments"].push_back({{"path", path},
+                                 {"spec", spec},
+                                 {"donated", is_donated},
+                                 {"result", result ? Json(*result) : Json()}});
+  }
+  json["constraints"] = Json::array();
+  for (const auto& [name, shape, source, spec] : setup.constraints)
+    json["constraints"].push_back(
+        {{"name", name}, {"shape", to_string(shape)}, {"source", source}, {"spec", spec}});
 }
 
 void add_search(Json& json, const Search& search) {

@@ -104,7 +104,9 @@ class Tracer {
   // The dimension of `to` that holds the same elements. If several share them, the first that no
   // loop runs over.
   bool cross_reshape(Dimension from, Id to) {
-    const Position position = at(from);
+    Position position = at(from);
+    // Inside a shard_map, the same class is shorter.
+    position.extent = std::clamp<std::int64_t>(length(from) / position.outer, 1, position.extent);
     const std::int64_t start = elements(graph_[from.node].dims.first(from.number)) * position.outer;
     std::optional<Dimension> chosen;
     Position there;

@@ -159,16 +159,8 @@ void shard(const Lowered& lowered, Graph& graph, std::string_view rule) {
       shard_argument(lowered, graph, number, text);
     return;
   }
-  bool is_found = false;
-  for (Id id = 0; id < graph.size(); ++id) {
-    Node& node = graph[id];
-    if (node.source == nullptr || node.source->name != target.substr(1) ||
-        !can_be_constrained(node))
-      continue;
-    is_found = true;
-    node.spec = read_spec(graph, node, text);
-  }
-  if (!is_found) throw Error("the program has no value of that name; `hbmfit hlo` lists them");
+  for (const Id id : values_called(graph, target))
+    graph[id].spec = read_spec(graph, graph[id], text);
 }
 
 // JAX refuses an argument that its sharding does not divide.
@@ -197,6 +189,17 @@ PartitionSpec partition_spec_of(const Node& node) {
     if (part.dimension < std::ssize(spec)) spec[part.dimension].push_back(part.axis);
   }
   return spec;
+}
+
+std::vector<Id> values_called(const Graph& graph, std::string_view name) {
+  std::vector<Id> values;
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (graph[id].source != nullptr && graph[id].source->name == name.substr(1) &&
+        can_be_constrained(graph[id]))
+      values.push_back(id);
+  }
+  if (values.empty()) throw Error("the program has no value of that name; `hbmfit hlo` lists them");
+  return values;
 }
 
 std::uint32_t used_axes(const Graph& graph) {

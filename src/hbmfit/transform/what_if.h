@@ -29,6 +29,9 @@ Mesh mesh_for(const Lowered& lowered, const Mesh& wanted);
 // The changes as the arguments of `hbmfit estimate`.
 std::vector<std::string> as_arguments(const ProgramChanges& changes);
 
+// `name` starts with `%`. A function that is called twice gives two. Throws Error if there is none.
+std::vector<Id> values_called(const compiler::Graph& graph, std::string_view name);
+
 // A bit for each axis of the mesh that some array is stated to be split along.
 std::uint32_t used_axes(const compiler::Graph& graph);
 

@@ -45,7 +45,7 @@ Compilation compile(const Graph& graph, const Machine& machine) {
   const Rules rules = rules_of(whole);
   Shardings shardings = propagate(whole, rules);
   Graph local = expanded(partitioned(whole, rules, shardings), machine);
-  if (machine.backend != Backend::tpu) local = laid_out(local);
+  local = machine.backend == Backend::tpu ? narrowed(Rewriter(local).run()) : laid_out(local);
   if (uses_host(local)) local = offloaded(local);
   local = machine.backend == Backend::gpu ? with_library_calls(local) : Rewriter(local).run();
 

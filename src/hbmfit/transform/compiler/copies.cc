@@ -24,10 +24,7 @@ class Copier {
   Id copy_of(Id value) {
     const Node like = graph_[value];
     Node node = graph_[storage_of(graph_, value)];
-    const bool is_filler =
-        (node.op == Op::fusion || node.op == Op::broadcast) && node.results == 0 &&
-        std::ranges::all_of(node.operands, [&](Id id) { return graph_[id].dims.empty(); });
-    if (!is_filler || !same(node.dims, like.dims)) {
+    if (!is_filler(graph_, storage_of(graph_, value)) || !same(node.dims, like.dims)) {
       node = {.op = Op::copy,
               .on_host = like.on_host,
               .type = like.type,
@@ -123,7 +120,7 @@ class Copier {
       const Id result = block().results[i];
       const Id target = target_of(graph_, block_, i, is_body_[block_]);
       const Id first = buffer_of(graph_, result);
-      if (first == target || graph_[result].dims.empty()) continue;
+      if (first == target) continue;
       const Id made = place_[owner_of(graph_, first)];
       const Id freed = target == no_id ? -1 : last_use_[target];
       const bool is_taken =

@@ -10,6 +10,14 @@ Id buffer_of(const Graph& graph, Id id) {
   return id;
 }
 
+bool is_filler(const Graph& graph, Id id) {
+  const Node& node = graph[id];
+  return (node.op == Op::fusion || node.op == Op::broadcast) && node.results == 0 &&
+         !node.dims.empty() && std::ranges::all_of(node.operands, [&](Id operand) {
+           return graph[operand].dims.empty();
+         });
+}
+
 Id target_of(const Graph& graph, Id block, std::size_t result, bool is_loop_body) {
   const Id number = block == 0     ? graph.signature.aliases[result]
                     : is_loop_body ? static_cast<Id>(result)

@@ -10,6 +10,9 @@ namespace hbmfit::compiler {
 // The first array in the chain of those that are written over one another, which this one is in.
 Id buffer_of(const Graph& graph, Id id);
 
+// Whether it is made from scalars alone.
+bool is_filler(const Graph& graph, Id id);
+
 // The parameter whose memory a block's result must end up in, or no_id.
 Id target_of(const Graph& graph, Id block, std::size_t result, bool is_loop_body);
 

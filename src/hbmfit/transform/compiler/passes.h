@@ -14,6 +14,10 @@ Graph expanded(const Graph& graph, const Machine& machine);
 // that order. What cannot be reconciled becomes a transpose.
 Graph laid_out(const Graph& graph);
 
+// A TPU multiplies in 16 bits, and keeps in 16 bits whatever is only multiplied or cast. Weights
+// that a loop casts layer by layer are thereby cast before it, all at once.
+Graph narrowed(const Graph& graph);
+
 // Moves to the host whatever lies between a move there and a move back.
 Graph offloaded(const Graph& graph);
 

@@ -68,6 +68,25 @@ void keep_memory_low(Graph& graph) {
     graph.blocks[b].nodes = std::move(orders[b][best]);
 }
 
+// A buffer that is only filled is made just before it is needed.
+void sink_fillers(Graph& graph) {
+  std::vector<bool> is_waiting(graph.nodes.size());
+  for (Block& block : graph.blocks) {
+    std::vector<Id> nodes;
+    const auto place = [&](Id id) {
+      if (is_waiting[id]) nodes.push_back(id);
+      is_waiting[id] = false;
+    };
+    for (const Id id : block.nodes) {
+      for (const Id operand : graph[id].operands) place(operand);
+      is_waiting[id] = is_filler(graph, id);
+      if (!is_waiting[id]) nodes.push_back(id);
+    }
+    for (const Id id : block.results) place(id);
+    block.nodes = std::move(nodes);
+  }
+}
+
 void hide_collectives(Graph& graph, const Machine& machine) {
   const double room = room_of(graph, machine).value_or(std::numeric_limits<double>::max());
   Occupancy before(graph);
@@ -94,6 +113,7 @@ void schedule(Graph& graph, const Machine& machine) {
   if (machine.backend == Backend::gpu) make_asynchronous(graph);
   keep_memory_low(graph);
   if (machine.backend == Backend::gpu) hide_collectives(graph, machine);
+  if (machine.backend == Backend::tpu) sink_fillers(graph);
 }
 
 }  // namespace hbmfit::compiler
