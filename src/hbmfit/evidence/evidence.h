@@ -52,6 +52,7 @@ struct Clue {
   std::string operation{};
 };
 
+struct Graphs;   // evidence/graphs.h
 struct Listing;  // evidence/listing.h
 struct Watch;    // evidence/watch.h
 
@@ -70,6 +71,7 @@ struct Evidence {
 
   std::shared_ptr<const Listing> listing{};  // who held the devices; null if nothing says
   std::shared_ptr<const Watch> watch{};      // null unless the job was watched as it ran
+  std::shared_ptr<const Graphs> graphs{};    // null unless PyTorch/XLA reports on them
 };
 
 const Clue* find_clue(const Evidence& evidence, Clue::Kind kind);
