@@ -101,7 +101,9 @@ def test_diagnosis(reports, name):
 
 def test_every_cause_is_found_in_some_log(hbmfit, reports):
     known = {c["id"] for c in json.loads(hbmfit("list", "causes", "--json").stdout)["causes"]}
-    assert {f["cause"] for report in reports.values() for f in report["findings"]} == known
+    assert {f["cause"] for report in reports.values() for f in report["findings"]} == known - {
+        "replicated-value"
+    }  # only an estimate can show it
 
 
 def test_rows_sum_to_the_total(reports):

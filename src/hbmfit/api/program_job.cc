@@ -137,9 +137,10 @@ Report report_on(const ProgramJob& job, const Target& target, const ProgramChang
   Prediction prediction = predict(program, target);
   if (check == Check::placement) {
     if (const auto fault = find_fault(
-            prediction.program, map_memory(prediction.program, std::nullopt, prediction.backend)))
-      prediction.doubts.push_back("This plan failed hbmfit's own check, so please report it: " +
-                                  *fault);
+            prediction.program,
+            map_memory(prediction.program, std::nullopt, prediction.uncertainty.backend)))
+      prediction.uncertainty.doubts.push_back(
+          "This plan failed hbmfit's own check, so please report it: " + *fault);
   }
   Setup setup = setup_of(job.lowered, program.graph, changes);
   setup.step_seconds = prediction.step_seconds;

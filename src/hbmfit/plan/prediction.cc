@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "hbmfit/base/text.h"
 #include "hbmfit/memory/memory_map.h"
 #include "hbmfit/plan/step_time.h"
 #include "hbmfit/transform/compiler/emit.h"
@@ -10,19 +9,6 @@
 
 namespace hbmfit {
 namespace {
-
-// How far the compiler's temporaries may be from ours, as shares of ours. See docs/estimates.md.
-struct Spread {
-  double under;
-  double over;
-};
-
-Spread spread_on(Backend backend) {
-  if (backend == Backend::gpu) return {0.2, 0.25};
-  return backend == Backend::tpu ? Spread{0.25, 0.3} : Spread{0.4, 1};
-}
-
-constexpr double spread_per_doubt = 0.15;
 
 compiler::Machine machine_of(const Target& target) {
   const Device* const own = target.hardware.device;
@@ -35,17 +21,6 @@ compiler::Machine machine_of(const Target& target) {
   if (target.capacity && backend != Backend::cpu)
     machine.capacity = static_cast<double>(target.capacity->count);
   return machine;
-}
-
-void add_range(const Prediction& prediction, ProgramTotals& totals) {
-  const compiler::Compilation& compilation = prediction.compilation;
-  const Spread spread = spread_on(prediction.backend);
-  const double doubt = spread_per_doubt * static_cast<double>(prediction.doubts.size());
-  totals.basis = Basis::estimated;
-  totals.slack = {};
-  totals.under = scale(*totals.temporaries, std::min(spread.under + doubt, 1.0));
-  totals.over = scale(*totals.temporaries, spread.over + doubt) +
-                scale({1}, compilation.unknown_bytes + compilation.recomputed / 2);
 }
 
 void mark_unsplit(const std::vector<Unsplit>& values, const compiler::Graph& whole,
@@ -67,25 +42,19 @@ void mark_unsplit(const std::vector<Unsplit>& values, const compiler::Graph& who
 
 Prediction predict(const Changed& changed, const Target& target) {
   const compiler::Machine machine = machine_of(target);
-  Prediction prediction{.compilation = compile(changed.graph, machine),
-                        .doubts = changed.doubts,
-                        .backend = machine.backend};
+  Prediction prediction{compile(changed.graph, machine)};
   const compiler::Compilation& compilation = prediction.compilation;
   prediction.program = program_of(compilation.scheduled, machine);
   if (target.hardware.device != nullptr)
     prediction.step_seconds = step_seconds(compilation, machine, target);
-  if (!compilation.unknown.empty()) {
-    prediction.doubts.push_back(fmt::format(
-        "There is no rule for {}, so {} arrays are taken to be whole on every device.",
-        join_words(compilation.unknown, "or"), compilation.unknown.size() == 1 ? "its" : "their"));
-  }
+  prediction.uncertainty = uncertainty_of(compilation, machine.backend, changed.doubts);
   return prediction;
 }
 
 Footprint footprint_of(const Prediction& prediction) {
-  ProgramTotals totals =
-      totals_of(map_memory(prediction.program, std::nullopt, prediction.backend).assignment);
-  add_range(prediction, totals);
+  ProgramTotals totals = totals_of(
+      map_memory(prediction.program, std::nullopt, prediction.uncertainty.backend).assignment);
+  add_range(prediction.uncertainty, totals);
   return {totals, prediction.step_seconds};
 }
 
@@ -93,11 +62,12 @@ Estimate estimate_of(Prediction prediction, const Program& lowered, Coverage cov
   const std::vector<Unsplit> unsplit = unsplit_values(prediction);
   prediction.program.name = lowered.name;
   prediction.program.frames = lowered.frames;
-  Profile profile = profile_of({std::move(prediction.program)}, prediction.backend, {}, coverage);
+  Profile profile =
+      profile_of({std::move(prediction.program)}, prediction.uncertainty.backend, {}, coverage);
   profile.is_predicted = true;
   mark_unsplit(unsplit, prediction.compilation.whole, profile);
-  add_range(prediction, *profile.program);
-  return {std::move(profile), prediction.step_seconds, std::move(prediction.doubts)};
+  add_range(prediction.uncertainty, *profile.program);
+  return {std::move(profile), prediction.step_seconds, std::move(prediction.uncertainty.doubts)};
 }
 
 Footprint footprint_of(const Program& lowered, const Target& target) {
@@ -110,8 +80,9 @@ Estimate estimate_of(const Program& lowered, const Target& target, Coverage cove
 
 std::vector<Unsplit> unsplit_values(const Prediction& prediction) {
   using compiler::Op;
-  const auto& [whole, shardings, scheduled, recomputed, unknown, unknown_bytes] =
-      prediction.compilation;
+  const compiler::Graph& whole = prediction.compilation.whole;
+  const compiler::Graph& scheduled = prediction.compilation.scheduled;
+  const compiler::Shardings& shardings = prediction.compilation.shardings;
   const Mesh& mesh = whole.signature.mesh;
   const bool is_manual = std::ranges::count(whole.nodes, Op::to_local, &compiler::Node::op) > 0;
   std::vector<Unsplit> values;

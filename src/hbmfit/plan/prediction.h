@@ -1,7 +1,7 @@
 #pragma once
 
 #include "hbmfit/plan/estimate.h"
-#include "hbmfit/transform/compiler/compile.h"
+#include "hbmfit/plan/range.h"
 #include "hbmfit/transform/what_if.h"
 
 // Estimates of a program that may have been changed.
@@ -17,10 +17,9 @@ struct Unsplit {
 
 struct Prediction {
   compiler::Compilation compilation;
-  Program program;  // scheduled, for one device
+  Program program{};  // scheduled, for one device
   std::optional<double> step_seconds{};
-  std::vector<std::string> doubts{};
-  Backend backend = Backend::gpu;
+  Uncertainty uncertainty{};
 };
 
 Prediction predict(const Changed& changed, const Target& target);

@@ -237,7 +237,11 @@ const std::vector<const Spec*>& Annotations::of_result(const Instruction& instru
     const auto runs = runs_of(leaf);
     std::vector<AxisPart> parts;
     for (const Run run : runs.value_or(std::vector<Run>())) add_parts(run, parts);
-    specs.push_back(runs ? arena_.one(Spec{arena_.keep<AxisPart>(parts)}) : nullptr);
+    Spec spec{arena_.keep<AxisPart>(parts)};
+    for (const std::int64_t d :
+         integers_in(attribute_of(instruction, "unspecified_dims").value_or("")))
+      spec.open |= d < limits::rank ? std::uint64_t{1} << d : 0;
+    specs.push_back(runs ? arena_.one(spec) : nullptr);
   }
   return specs;
 }

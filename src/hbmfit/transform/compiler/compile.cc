@@ -58,6 +58,7 @@ Compilation compile(const Graph& graph, const Machine& machine) {
 
   Compilation out{std::move(whole), std::move(shardings), std::move(local), recomputed};
   note_unknown(rules, out);
+  out.follows_gspmd = graph.signature.is_for_gspmd && graph.signature.mesh.sizes.size() > 1;
   return out;
 }
 

@@ -17,6 +17,7 @@ struct Compilation {
   // and the bytes of the largest one's arrays.
   std::vector<std::string> unknown{};
   double unknown_bytes = 0;
+  bool follows_gspmd = false;  // on a mesh where its choices may differ from Shardy's
 };
 
 Compilation compile(const Graph& graph, const Machine& machine);

@@ -177,6 +177,7 @@ class Arena {
 struct Signature {
   Mesh mesh{};
   std::int64_t devices = 1;
+  bool is_for_gspmd = false;
   std::vector<Id> aliases{};   // for each result, the parameter that it is written over, or no_id
   std::vector<bool> donors{};  // for each parameter: given up, but not yet paired
 };

@@ -123,10 +123,12 @@ class Importer {
                      const std::vector<Leaves>& arguments) {
     const Block& entry = out_.graph().blocks[0];
     Signature& signature = out_.graph().signature;
-    signature = {.mesh = annotations_.mesh(),
-                 .devices = std::max(program_.devices, product(annotations_.mesh().sizes)),
-                 .aliases = std::vector<Id>(entry.results.size(), no_id),
-                 .donors = std::vector<bool>(entry.parameters.size())};
+    signature = {
+        .mesh = annotations_.mesh(),
+        .devices = std::max(program_.devices, product(annotations_.mesh().sizes)),
+        .is_for_gspmd = !annotations_.mesh().sizes.empty() && annotations_.mesh().names.empty(),
+        .aliases = std::vector<Id>(entry.results.size(), no_id),
+        .donors = std::vector<bool>(entry.parameters.size())};
     const auto parameter_at = [&](Id number, const ShapeIndex& index) {
       const Shape* const part =
           number < std::ssize(parameters) ? subshape(*parameters[number]->shape, index) : nullptr;

@@ -76,6 +76,7 @@ Kernel lone_kernel(const Graph& graph, Id id) {
   Kernel kernel{.reads = {},
                 .flops = cycles_of(node) * count,
                 .has_product = node.op == Op::dot || node.op == Op::convolution};
+
   if (node.op == Op::transpose && turns(node)) {
     for (const std::int64_t axis : node.axes)
       kernel.turn = kernel.turn * 31 + axis + node.dims[axis];
