@@ -1,4 +1,4 @@
-"""Usage: python -m bench.accuracy compile|dump|report ..., or through bench/accuracy/run."""
+"""Usage: python -m bench.accuracy STEP ..., or through bench/accuracy/run."""
 
 import argparse
 import sys
@@ -51,11 +51,18 @@ def parse_arguments() -> argparse.Namespace:
     dumping.add_argument("--no-triton", action="store_true", help="send every matmul to cuBLAS")
     dumping.add_argument("folder", type=Path)
     reporting = steps.add_parser("report", help="hold hbmfit's estimates against the compiler")
-    reporting.add_argument("binary", type=Path)
+    planning = steps.add_parser("plans", help="carry out hbmfit's plans, and compile the results")
+    timing = steps.add_parser("speed", help="time hbmfit's search beside the compiler")
+    for step in (reporting, planning, timing):
+        step.add_argument("binary", type=Path)
+    planning.add_argument("names", nargs="*", help="default: every trial")
+    planning.add_argument("--dump", type=Path, help="a folder for XLA's dumps")
+    timing.add_argument("programs", nargs="*", type=Path, help="more to search on h100:64")
     for step in (compiling, dumping):
         step.add_argument("--tpu", dest="backend", action="store_const", const="tpu", default="gpu")
-    for step in (compiling, reporting):
+    for step in (compiling, reporting, planning):
         step.add_argument("--data", type=Path, default=DEFAULT_DATA)
+    for step in (compiling, reporting):
         step.add_argument("--half", choices=store.HALVES, help="default: both")
     return parser.parse_args()
 
@@ -64,6 +71,16 @@ def main() -> bool:
     options = parse_arguments()
     if options.step == "dump":
         return dump(options.program, options.backend, options.folder, triton=not options.no_triton)
+    if options.step != "compile" and not options.binary.is_file():
+        sys.exit(f"{options.binary}: no such file")
+    if options.step == "plans":
+        from . import plans
+
+        return plans.check_plans(options.binary, options.data, options.names, options.dump)
+    if options.step == "speed":
+        from . import speed
+
+        return speed.print_speeds(options.binary, options.programs)
     halves = [options.half] if options.half else list(store.HALVES)
     if options.step == "compile":
         return compile_missing(options.data, options.backend, halves, options.names)

@@ -14,10 +14,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from . import store, tpu
+from . import editing, store, tpu
 from .case import Case, Lowered
 from .grid import Grid
-from .libraries import jax, topologies
+from .libraries import ir, jax, topologies
 
 GPUS_PER_HOST = 8
 DUMP_ENDINGS = {
@@ -147,17 +147,29 @@ def dump_case(case: Case, backend: str, folder: Path) -> None:
     print(json.dumps(measure(lowered, backend, dump_options(folder, every_pass=True)), indent=1))
 
 
+def parse_stablehlo(text: str) -> Any:
+    return ir.Module.parse(text, import_module("jax.interpreters.mlir").make_ir_context())
+
+
+def compile_module(module: Any, devices: Sequence[Any], options: dict[str, Any]) -> dict[str, int]:
+    """JAX has no public way to compile a module."""
+    settings = import_module("jax._src.compiler").get_compile_options(
+        1, len(devices), [[device.id for device in devices]], options
+    )
+    settings.executable_build_options.allow_spmd_sharding_propagation_to_output = [
+        not {"sdy.sharding", "mhlo.sharding"} & attributes.keys()
+        for attributes in editing.result_attributes(editing.entry_function(module))
+    ]
+    device_list = import_module("jaxlib.xla_client").DeviceList(tuple(devices))
+    with module.context:
+        compiled = devices[0].client.compile(module, device_list, settings)
+    return analysed(compiled.get_compiled_memory_stats())
+
+
 def dump_stablehlo(text: str, folder: Path, *, triton: bool) -> None:
-    """For H100s. JAX has no public way to compile text."""
+    """For H100s."""
     configure(xla_flags("gpu", triton=triton), shardy="mhlo.sharding" not in text)
     partitions = re.search(r"mhlo\.num_partitions = (\d+)", text)
     devices = h100_devices(int(partitions[1]) if partitions else 1)
-    options = import_module("jax._src.compiler").get_compile_options(
-        1, len(devices), [[device.id for device in devices]], dump_options(folder, every_pass=True)
-    )
-    options.executable_build_options.allow_spmd_sharding_propagation_to_output = [True]
-    with import_module("jax.interpreters.mlir").make_ir_context():
-        module = import_module("jaxlib.mlir.ir").Module.parse(text)
-        device_list = import_module("jaxlib.xla_client").DeviceList(tuple(devices))
-        compiled = devices[0].client.compile(module, device_list, options)
-    print(json.dumps(analysed(compiled.get_compiled_memory_stats()), indent=1))
+    sizes = compile_module(parse_stablehlo(text), devices, dump_options(folder, every_pass=True))
+    print(json.dumps(sizes, indent=1))

@@ -14,6 +14,8 @@ ROWS = ("data", "fsdp")  # the axes that split a batch
 class Grid:
     devices: Sequence[Any]
     sizes: Mapping[str, int]  # empty for a program with no mesh
+    steps: int = 1  # over which a training step accumulates its gradients
+    donates: bool = True  # whether a training step may donate its state
 
     @property
     def mesh(self) -> Any:

@@ -12,6 +12,7 @@ jax: Any = import_module("jax")
 jnp: Any = import_module("jax.numpy")
 lax: Any = import_module("jax.lax")
 topologies: Any = import_module("jax.experimental.topologies")
+ir: Any = import_module("jaxlib.mlir.ir")
 checkpoint_name: Any = import_module("jax.ad_checkpoint").checkpoint_name
 nn: Any = import_module("flax.linen")
 nnx: Any = import_module("flax.nnx")

@@ -97,13 +97,16 @@ def summary(scores: Sequence[Score]) -> str:
         f"  {statistics.mean(s.in_range for s in scores):8.0%}"
         f"  {statistics.median(s.width for s in scores):12.1%}"
         f"  {statistics.median(naive):12.0%}  {max(naive):5.0%}"
+        f"  {sum(s.failure is not None for s in scores):9}"
     )
 
 
 def print_report(binary: Path, root: Path, halves: Sequence[str]) -> bool:
-    """Whether every case got an answer."""
-    if not binary.is_file():
-        sys.exit(f"{binary}: no such file")
+    """Whether every case as traced got an answer. A what-if may be refused, and is then a miss.
+
+    The held-out half is listed case by case only when it is asked for alone.
+    """
+    answered = True
     groups: dict[str, list[Score]] = {}
     for backend in store.BACKENDS:
         for half in halves:
@@ -112,11 +115,14 @@ def print_report(binary: Path, root: Path, halves: Sequence[str]) -> bool:
                 if scores := list(run(binary.resolve(), folders)):
                     title = f"{backend.upper()}, {half}{suffix}"
                     groups[title] = scores
-                    print_table(title, scores)
+                    answered &= run is what_ifs or not any(s.failure for s in scores)
+                    if half == halves[0]:
+                        print_table(title, scores)
     if not groups:
         sys.exit(f"{root}: no compiled cases; run the `compile` step first")
     width = max(map(len, groups))
-    print(f"{'':{width}}  cases  median    worst  in range  median range  naive median  worst")
+    columns = "cases  median    worst  in range  median range  naive median  worst  no answer"
+    print(f"{'':{width}}  {columns}")
     for title, scores in groups.items():
         print(f"{title:<{width}}  {summary(scores)}")
-    return not any(s.failure for scores in groups.values() for s in scores)
+    return answered

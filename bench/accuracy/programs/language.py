@@ -187,6 +187,20 @@ def long_context(grid: Grid, batch: int) -> Lowered:
     return training_step(grid, loss, optimizer, weights, tokens, opt_state=state)
 
 
+def large_decoder(grid: Grid, batch: int) -> Lowered:
+    """A scanned decoder of 70 billion parameters with remat, under AdamW. It is only timed."""
+
+    def loss(weights: Tree, tokens: Array) -> Array:
+        layer = jax.checkpoint(lambda w, x: grid.constrain(layers.block(w, x), ROWS))
+        x = grid.constrain(weights["embedding"][tokens].astype(bf16), ROWS)
+        logits = layers.unembed(weights, layers.through(layer, weights["blocks"], x))
+        return cross_entropy(logits, jnp.roll(tokens, -1, 1))
+
+    weights = layers.decoder_weights(grid, layers=100, width=8192, groups=8, vocabulary=131072)
+    tokens = grid.array((batch, 4096), i32, ROWS)
+    return training_step(grid, loss, optax.adamw(1e-4), weights, tokens)
+
+
 CASES = [
     Case(
         "gpt2-dropout-dp8",
