@@ -13,6 +13,7 @@ TARGET_RATIO = 1000
 TARGET_SEARCH_SECONDS = 2
 REPEATS = 7
 SHORTAGE = 0.6  # the share of its need that a program is given, so that the search has work to do
+PLENTY = 4  # the share that `estimate` is given, which would search for a remedy if it were short
 
 LARGE = Case("decoder-70b-fsdp16-tp4", large_decoder, 128, {"fsdp": 16, "tensor": 4}, triton=False)
 NAMES = (
@@ -44,9 +45,12 @@ def compare(binary: Path, case: Case, program: Path) -> None:
     need = compiler.measure(lowered, "gpu", {})["total_bytes"]
     compiling = compiler.processor_seconds() - start
 
-    memory = f"{round(need * SHORTAGE / 2**20)}MiB"
-    job = (program, "--on", f"h100:{compiler.device_count(case.mesh)}", "--memory", memory)
-    estimate, plan = (repeated(binary, step, *job) for step in ("estimate", "plan"))
+    def given(step: str, share: float) -> command.Run:
+        hardware = f"h100:{compiler.device_count(case.mesh)}"
+        memory = f"{round(need * share / 2**20)}MiB"
+        return repeated(binary, step, program, "--on", hardware, "--memory", memory)
+
+    estimate, plan = given("estimate", PLENTY), given("plan", SHORTAGE)
     candidates = plan.report["candidates"]
     each = (plan.processor_seconds - estimate.processor_seconds) / candidates
     ratio = compiling / each
