@@ -143,6 +143,7 @@ Evidence merged(std::vector<Evidence> parts) {
                            (is_built_on_jax(part.framework) || part.framework == Framework::vllm);
     if (whole.framework == Framework::unknown || says_more) whole.framework = part.framework;
     if (whole.backend == Backend::unknown) whole.backend = part.backend;
+    if (!whole.graphs) whole.graphs = part.graphs;
     if (!whole.steps) whole.steps = part.steps;
     if (says_more_of_holders(part.listing.get(), whole.listing.get())) whole.listing = part.listing;
     take_if_longer(whole.memory_in_use, part.memory_in_use);

@@ -4,12 +4,55 @@
 
 #include "hbmfit/base/text.h"
 #include "hbmfit/diagnose/cause.h"
+#include "hbmfit/evidence/graphs.h"
 #include "hbmfit/program/names.h"
 
 namespace hbmfit::causes {
 namespace {
 
+std::optional<Finding> counted_fallbacks(const Graphs& graphs) {
+  constexpr std::size_t most_named = 5;
+  if (graphs.fallbacks.empty()) return std::nullopt;
+  std::vector<std::string> evidence;
+  for (const auto& [operation, count, line] : graphs.fallbacks) {
+    if (evidence.size() == most_named) break;
+    evidence.push_back(fmt::format("`{}`: {} (line {})", operation, count_of(count, "call"), line));
+  }
+  const std::string first = fmt::format("`{}`", graphs.fallbacks.front().operation);
+  const auto others = std::ssize(graphs.fallbacks) - 1;
+  return Finding{
+      Confidence::medium,
+      std::nullopt,
+      fmt::format("{} ran on the CPU. Each call cuts the graph, and runs what is pending.",
+                  others == 0 ? first : first + " and " + count_of(others, "other operation")),
+      evidence,
+      {offer(Action::avoid_fallback, first)}};
+}
+
+// One early run may be the printing of a last result.
+std::optional<Finding> early_runs(const Graphs& graphs, const Clue* unlowered) {
+  if (graphs.early_runs < 2 && (unlowered == nullptr || graphs.early_runs == 0))
+    return std::nullopt;
+  const std::string place = graphs.early_place.empty() ? "" : " in `" + graphs.early_place + "`";
+  const std::string culprit =
+      unlowered != nullptr ? fmt::format("`{}`", unlowered->operation) : "the read" + place;
+  return Finding{
+      Confidence::medium,
+      std::nullopt,
+      fmt::format("The graph was cut short {}{}{}: {}.", count_of(graphs.early_runs, "time"),
+                  place.empty() ? "" : ", most often", place,
+                  unlowered != nullptr ? culprit + " has no lowering, and runs on the CPU"
+                                       : "a value was read, or an operation fell back to the CPU"),
+      {},
+      {offer(Action::avoid_fallback, culprit)}};
+}
+
 std::optional<Finding> rule(const Case& c) {
+  if (c.evidence.graphs && (c.failure.kind == FailureKind::none || is_about_device_memory(c))) {
+    if (auto finding = counted_fallbacks(*c.evidence.graphs)) return finding;
+    const Clue* const unlowered = find_clue(c.evidence, Clue::Kind::unlowered_operation);
+    if (auto finding = early_runs(*c.evidence.graphs, unlowered)) return finding;
+  }
   if (c.evidence.framework != Framework::torch_xla || !is_about_device_memory(c))
     return std::nullopt;
   if (const Clue* const clue = find_clue(c.evidence, Clue::Kind::unlowered_operation)) {

@@ -2,11 +2,21 @@
 
 #include "hbmfit/base/text.h"
 #include "hbmfit/diagnose/cause.h"
+#include "hbmfit/evidence/graphs.h"
 
 namespace hbmfit::causes {
 namespace {
 
 std::optional<Finding> rule(const Case& c) {
+  if (c.evidence.graphs && compiling_of(*c.evidence.graphs) == Compiling::recurring &&
+      (c.failure.kind == FailureKind::none || is_about_device_memory(c))) {
+    return Finding{Confidence::medium,
+                   std::nullopt,
+                   fmt::format("The log shows {}. That is no slow start: the graphs keep changing.",
+                               compilations_text(*c.evidence.graphs)),
+                   {},
+                   {offer(Action::fix_shapes)}};
+  }
   if (!is_about_device_memory(c)) return std::nullopt;
   const bool is_new_program =
       c.stage == Stage::later_step && c.failure.kind != FailureKind::allocation;

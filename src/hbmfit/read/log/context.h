@@ -25,4 +25,8 @@ void read_setting(const std::vector<Transcript>& transcripts, Evidence& evidence
 void read_progress(const std::vector<Transcript>& transcripts, Passage failure, Passage last_report,
                    Evidence& evidence);
 
+// Fills in what PyTorch/XLA reports on its graphs, if it does.
+void read_graphs(const std::vector<Transcript>& transcripts, Evidence& evidence);
+std::vector<std::string> graph_needles();
+
 }  // namespace hbmfit::log

@@ -47,6 +47,7 @@ std::vector<std::string> needles() {
   // These keep the whole of a long list, and a traceback.
   words.insert(words.end(), {"xla label:", "shapes_list", "traceback (most"});
   words.insert(words.end(), listing_needles().begin(), listing_needles().end());
+  std::ranges::move(graph_needles(), std::back_inserter(words));
   return words;
 }
 
@@ -172,6 +173,7 @@ Evidence evidence_in(Stream& text, const std::string& name, std::int64_t limit) 
     read_progress(transcripts, place, std::ranges::max(reports.places, {}, line_of), evidence);
   }
   read_setting(transcripts, evidence);
+  read_graphs(transcripts, evidence);
   evidence.listing = listing_for(evidence.failure, read_listings(excerpts, name));
   if (text.cut_short()) {
     evidence.warnings.push_back(
