@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(hbmfit VERSION 0.1.0 LANGUAGES CXX)
 
 option(HBMFIT_TESTS "Build the tests" OFF)
+option(HBMFIT_PYTHON "Build the Python module" OFF)
 option(HBMFIT_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -47,9 +48,16 @@ file(GLOB app_sources CONFIGURE_DEPENDS app/*.cc)
 add_executable(hbmfit_command ${app_sources})
 set_target_properties(hbmfit_command PROPERTIES OUTPUT_NAME hbmfit)
 target_link_libraries(hbmfit_command PRIVATE hbmfit hbmfit_options fmt::fmt CLI11::CLI11)
-install(TARGETS hbmfit_command)
+
+if(HBMFIT_PYTHON)
+  add_subdirectory(python)
+endif()
+include(cmake/Install.cmake)
 
 if(HBMFIT_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  # So that it is linted. The tests build it against the installed library.
+  add_executable(hbmfit_example EXCLUDE_FROM_ALL examples/cpp/why.cc)
+  target_link_libraries(hbmfit_example PRIVATE hbmfit hbmfit_options)
 endif()

@@ -2,9 +2,11 @@
 TOOLS := .venv/bin
 DENO := DENO_NO_UPDATE_CHECK=1 $(TOOLS)/deno
 JOBS ?= $(shell nproc)
-CXX_FILES = $(shell find src app tests -name '*.cc' -o -name '*.h')
+CXX_FILES = $(shell find src app tests python examples -name '*.cc' -o -name '*.h')
+# The tests install the package from copies of this tree, which then share its objects.
+export CCACHE_BASEDIR := $(CURDIR)
 
-.PHONY: demo build test lint format bench configure clean
+.PHONY: demo build test lint format bench accuracy configure configure-python clean
 
 demo: build
 	build/hbmfit examples/train-step.log
@@ -13,18 +15,24 @@ configure:
 	@scripts/install-packages build
 	@test -f build/build.ninja || cmake --preset release
 
+configure-python: configure .venv/python.stamp
+	cmake --preset release -DHBMFIT_PYTHON=ON -DPython_EXECUTABLE=$(CURDIR)/$(TOOLS)/python > /dev/null
+
 build: configure
 	cmake --build --preset release --target hbmfit_command --parallel $(JOBS)
 
-test: configure .venv/test.stamp
+test: configure-python .venv/test.stamp build-envs/jax-old.stamp build-envs/torch.stamp
 	cmake --build --preset release --parallel $(JOBS)
 	ctest --preset release --parallel $(JOBS) --quiet --output-log build/ctest.log \
 	  || { grep -v ' Passed \|  Start ' build/ctest.log; exit 1; }
 	@tail -n 3 build/ctest.log
 	@scripts/install-packages browser
 	$(TOOLS)/pytest
+	$(TOOLS)/pytest tests/python/frameworks/test_jax.py
+	build-envs/jax-old/bin/pytest tests/python/frameworks/test_jax.py
+	build-envs/torch/bin/pytest tests/python/frameworks/test_torch_xla.py
 
-lint: configure .venv/lint.stamp
+lint: configure-python .venv/lint.stamp
 	@scripts/install-packages lint
 	clang-format-19 --dry-run --Werror $(CXX_FILES)
 	$(TOOLS)/ruff format --check
@@ -33,7 +41,6 @@ lint: configure .venv/lint.stamp
 	$(DENO) fmt --check
 	$(DENO) lint
 	$(DENO) check src/page/main.js
-	cmake --preset release > /dev/null
 	printf '%s\n' $(filter %.cc,$(CXX_FILES)) | xargs -P $(JOBS) -n 4 \
 	  clang-tidy-22 -p build --quiet --extra-arg=-Wno-unknown-warning-option \
 	  --extra-arg=-fno-caret-diagnostics
@@ -47,9 +54,13 @@ format: .venv/lint.stamp
 bench: build .venv/test.stamp .venv/bench.stamp
 	$(TOOLS)/python bench/log_scan.py build/hbmfit
 	$(TOOLS)/python bench/dumps.py build/hbmfit
+	$(TOOLS)/python bench/models.py build/hbmfit
 	$(TOOLS)/python bench/placement.py build/hbmfit
 	@scripts/install-packages browser
 	$(TOOLS)/python bench/large_page.py build/hbmfit
+
+accuracy: build
+	bench/accuracy/run
 
 .venv/%.stamp: requirements/%.txt
 	@scripts/install-packages python
@@ -57,5 +68,13 @@ bench: build .venv/test.stamp .venv/bench.stamp
 	$(TOOLS)/pip install --quiet --disable-pip-version-check -r $<
 	touch $@
 
+# For frameworks that cannot share .venv. PyTorch is 7 GB, which uv unpacks in about a minute.
+build-envs/%.stamp: requirements/%.txt | .venv/python.stamp
+	$(TOOLS)/uv venv --quiet --clear --python $(TOOLS)/python build-envs/$*
+	$(TOOLS)/uv pip install --quiet --python build-envs/$* -r $<
+	touch $@
+
+.PRECIOUS: .venv/%.stamp
+
 clean:
-	rm -rf build build-sanitize .venv
+	rm -rf build build-envs build-sanitize build-wheel .venv

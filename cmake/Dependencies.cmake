@@ -1,32 +1,46 @@
 # Each library comes from the system if it is there, else from a pinned upstream release.
 include(FetchContent)
 
-macro(hbmfit_fetch name repository tag)
-  message(STATUS "${name} is not installed; fetching ${tag}")
+# `package` is the library's name in Debian and Ubuntu.
+macro(hbmfit_fetch name package repository tag)
+  string(TOLOWER ${name} folder)
+  string(TOUPPER ${name} variable)
+  if(NOT FETCHCONTENT_SOURCE_DIR_${variable} AND NOT EXISTS ${FETCHCONTENT_BASE_DIR}/${folder}-src)
+    # FetchContent's own failure would name neither the library nor the remedy.
+    execute_process(COMMAND git ls-remote https://github.com/${repository}.git HEAD
+                    RESULT_VARIABLE unreachable OUTPUT_QUIET ERROR_QUIET TIMEOUT 60)
+    if(unreachable)
+      message(FATAL_ERROR "hbmfit needs the C++ library ${name}. It is not installed, and git "
+        "cannot fetch it from github.com/${repository}. On Debian or Ubuntu, run:\n"
+        "  sudo apt-get install ${package}")
+    endif()
+  endif()
+  message(STATUS "${name} is not installed (apt-get install ${package}); fetching ${tag}")
+  set_property(GLOBAL APPEND PROPERTY HBMFIT_FETCHED ${name})
   FetchContent_Declare(${name} GIT_REPOSITORY https://github.com/${repository}.git GIT_TAG ${tag}
                        ${ARGN})
   FetchContent_MakeAvailable(${name})
 endmacro()
 
-macro(hbmfit_require name repository tag)
+macro(hbmfit_require name package repository tag)
   find_package(${name} QUIET)
   if(NOT ${name}_FOUND)
-    hbmfit_fetch(${name} ${repository} ${tag})
+    hbmfit_fetch(${name} "${package}" ${repository} ${tag})
   endif()
 endmacro()
 
 find_package(Threads REQUIRED)
-hbmfit_require(fmt fmtlib/fmt 9.1.0)
-hbmfit_require(nlohmann_json nlohmann/json v3.11.2)
-hbmfit_require(CLI11 CLIUtils/CLI11 v2.1.2)
+hbmfit_require(fmt libfmt-dev fmtlib/fmt 9.1.0)
+hbmfit_require(nlohmann_json nlohmann-json3-dev nlohmann/json v3.11.2)
+hbmfit_require(CLI11 libcli11-dev CLIUtils/CLI11 v2.1.2)
 
-hbmfit_require(yaml-cpp jbeder/yaml-cpp 0.8.0)
+hbmfit_require(yaml-cpp libyaml-cpp-dev jbeder/yaml-cpp 0.8.0)
 if(NOT TARGET yaml-cpp::yaml-cpp)  # before 0.8
   add_library(yaml-cpp::yaml-cpp INTERFACE IMPORTED GLOBAL)
   target_link_libraries(yaml-cpp::yaml-cpp INTERFACE yaml-cpp)
 endif()
 
-hbmfit_require(ZLIB madler/zlib v1.3.1)
+hbmfit_require(ZLIB zlib1g-dev madler/zlib v1.3.1)
 if(NOT TARGET ZLIB::ZLIB)
   target_include_directories(zlibstatic INTERFACE ${zlib_SOURCE_DIR} ${zlib_BINARY_DIR})
   add_library(ZLIB::ZLIB ALIAS zlibstatic)
@@ -42,20 +56,20 @@ if(RE2_FOUND)
   add_library(re2::re2 ALIAS PkgConfig::RE2)
 else()
   set(RE2_BUILD_TESTING OFF CACHE BOOL "")
-  hbmfit_require(re2 google/re2 2022-06-01)
+  hbmfit_require(re2 "libre2-dev pkg-config" google/re2 2022-06-01)
 endif()
 
 # protozero is headers only, and Debian gives it no CMake package. SOURCE_SUBDIR names a folder with
 # no CMakeLists.txt, which keeps its own tests and tools out of the build.
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp)
 if(NOT PROTOZERO_INCLUDE_DIR)
-  hbmfit_fetch(protozero mapbox/protozero v1.7.1 SOURCE_SUBDIR include)
+  hbmfit_fetch(protozero libprotozero-dev mapbox/protozero v1.7.1 SOURCE_SUBDIR include)
   set(PROTOZERO_INCLUDE_DIR ${protozero_SOURCE_DIR}/include)
 endif()
 add_library(protozero::protozero INTERFACE IMPORTED GLOBAL)
 target_include_directories(protozero::protozero INTERFACE ${PROTOZERO_INCLUDE_DIR})
 
 if(HBMFIT_TESTS)
-  hbmfit_require(GTest google/googletest release-1.12.1)
-  hbmfit_require(rapidcheck emil-e/rapidcheck 08b505857e32d52a20b2240b5125d937d67a6d86)
+  hbmfit_require(GTest "libgtest-dev libgmock-dev" google/googletest release-1.12.1)
+  hbmfit_require(rapidcheck librapidcheck-dev emil-e/rapidcheck 08b505857e32d52a20b2240b5125d937d67a6d86)
 endif()

@@ -1,0 +1,54 @@
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+if(SKBUILD)
+  # A wheel: the module, the command, and a copy of each library that not every Linux has.
+  if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+    set_target_properties(hbmfit_python PROPERTIES INSTALL_RPATH $ORIGIN/lib)
+    set_target_properties(hbmfit_command PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
+    foreach(target hbmfit_python hbmfit_command)
+      # Unlike a RUNPATH, an RPATH also serves the libraries' own needs, such as RE2's for Abseil.
+      target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)
+    endforeach()
+    install(CODE [[
+      file(GET_RUNTIME_DEPENDENCIES EXECUTABLES $<TARGET_FILE:hbmfit_command>
+           RESOLVED_DEPENDENCIES_VAR libraries
+           PRE_EXCLUDE_REGEXES "^ld-" "^lib(c|m|dl|rt|z|pthread|gcc_s|stdc\\+\\+)\\.")
+      file(MAKE_DIRECTORY ${CMAKE_INSTALL_PREFIX}/hbmfit/lib)
+      foreach(library IN LISTS libraries)
+        get_filename_component(name ${library} NAME)
+        file(COPY_FILE ${library} ${CMAKE_INSTALL_PREFIX}/hbmfit/lib/${name})
+        # Debian keeps a library's licence under its package's name.
+        file(REAL_PATH ${library} stored)
+        execute_process(COMMAND dpkg-query --search ${stored} OUTPUT_VARIABLE owner ERROR_QUIET)
+        string(REGEX MATCH "^[^:]+" owner "${owner}")
+        if(EXISTS /usr/share/doc/${owner}/copyright)
+          file(COPY_FILE /usr/share/doc/${owner}/copyright
+               ${CMAKE_INSTALL_PREFIX}/hbmfit/lib/${name}.copyright)
+        endif()
+      endforeach()
+    ]] COMPONENT wheel)
+  endif()
+  install(TARGETS hbmfit_python LIBRARY DESTINATION hbmfit COMPONENT wheel)
+  install(TARGETS hbmfit_command RUNTIME DESTINATION hbmfit/bin COMPONENT wheel)
+  return()
+endif()
+
+install(TARGETS hbmfit_command)
+
+# The archive leaves its dependencies to be linked by its user, who must be able to find them.
+get_property(fetched GLOBAL PROPERTY HBMFIT_FETCHED)
+list(REMOVE_ITEM fetched CLI11 GTest nlohmann_json protozero rapidcheck)
+if(fetched)
+  message(STATUS "Only the command will be installed: the library needs the system's ${fetched}")
+  return()
+endif()
+
+install(TARGETS hbmfit)
+install(DIRECTORY src/hbmfit TYPE INCLUDE FILES_MATCHING PATTERN *.h)
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/hbmfit)
+configure_package_config_file(cmake/hbmfitConfig.cmake.in hbmfitConfig.cmake
+  INSTALL_DESTINATION ${package_folder} PATH_VARS CMAKE_INSTALL_LIBDIR CMAKE_INSTALL_INCLUDEDIR)
+write_basic_package_version_file(hbmfitConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/hbmfitConfig.cmake ${PROJECT_BINARY_DIR}/hbmfitConfigVersion.cmake
+        DESTINATION ${package_folder})

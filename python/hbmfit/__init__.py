@@ -1,0 +1,41 @@
+"""Why an XLA job ran out of memory, whether one will fit, and the cheapest change that makes it.
+
+`hbmfit.jax` and `hbmfit.torch_xla` work on those frameworks' own objects. Nothing else here imports
+a framework.
+"""
+
+from importlib import import_module
+from types import ModuleType
+
+from . import _core
+from ._calls import devices, diff, estimate, explain, mesh, plan, shape
+from ._core import Error
+from ._hook import install, load_ipython_extension, uninstall, unload_ipython_extension
+from ._reports import DevicesReport, DiffReport, MeshReport, Report, ShapeReport
+
+__version__ = _core.version()
+__all__ = [
+    "DevicesReport",
+    "DiffReport",
+    "Error",
+    "MeshReport",
+    "Report",
+    "ShapeReport",
+    "devices",
+    "diff",
+    "estimate",
+    "explain",
+    "install",
+    "load_ipython_extension",
+    "mesh",
+    "plan",
+    "shape",
+    "uninstall",
+    "unload_ipython_extension",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in ("jax", "torch_xla"):
+        return import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

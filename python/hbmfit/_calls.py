@@ -1,0 +1,147 @@
+"""The commands as functions. Each releases the GIL while it works."""
+
+import os
+import re
+import tempfile
+import traceback
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from . import _core
+from ._reports import DevicesReport, DiffReport, MeshReport, Report, ShapeReport, wrapped
+from ._words import Axes, Size, job_words, shape_text, size_word, spec_word, word, word_or_none
+
+PathLike = str | os.PathLike[str]
+Input = PathLike | bytes | BaseException
+
+_FILE_NAME = re.compile(r"\S*(/\S*|\.[a-z0-9]{1,8})")
+_PROGRAM = re.compile(rb"\s*(HloModule |module[ @{]|#loc)")
+
+
+def _is_path(given: object) -> bool:
+    """A string that is no file, but looks like one's name, is a slip rather than a log."""
+    if not isinstance(given, str):
+        return isinstance(given, os.PathLike)
+    if "\n" in given or "\0" in given:
+        return False
+    return os.path.lexists(given) or _FILE_NAME.fullmatch(given) is not None
+
+
+def _path(path: Any) -> bytes:
+    encoded = os.fsencode(Path(path).expanduser() if str(path).startswith("~/") else path)
+    if b"\0" in encoded:
+        raise _core.Error(f"{path!r}: a path cannot hold a null byte")
+    return encoded
+
+
+def _text(given: object) -> bytes:
+    if isinstance(given, BaseException):
+        given = "".join(traceback.format_exception(given))
+    if isinstance(given, str):
+        return given.encode(errors="replace")
+    if isinstance(given, bytes):
+        return given
+    raise TypeError(f"expected text, a path or an exception, not {type(given).__name__}")
+
+
+def explain(
+    source: Input, /, *more: Input, model: PathLike | Sequence[PathLike] = (), **options: object
+) -> Report:
+    """Why did it run out, or where does the memory go?
+
+    Each input is an exception, the text of a log or a program, or the path of a file or a dump
+    folder. Several make one report. `model` is the job's model, alone or with its overrides. The
+    other keywords are the options of `hbmfit explain`: `on="v4-8", framework="maxtext"`.
+    """
+    words = job_words(options)
+    job = [_path(model)] if isinstance(model, str | os.PathLike) else list(map(_path, model))
+    inputs = (source, *more)
+    texts = {i: _text(given) for i, given in enumerate(inputs) if not _is_path(given)}
+    if not texts:
+        return wrapped(Report, _core.explain(list(map(_path, inputs)), job, words))
+    if not more and not job and not _PROGRAM.match(texts[0]):
+        return wrapped(Report, _core.explain_text(texts[0], words))
+    with tempfile.TemporaryDirectory(prefix="hbmfit-") as folder:
+        files = {i: Path(folder, f"input-{i + 1}") for i in texts}
+        for i, file in files.items():
+            file.write_bytes(texts[i])
+        paths = [_path(files.get(i, given)) for i, given in enumerate(inputs)]
+        return wrapped(Report, _core.explain(paths, job, words))
+
+
+def weigh_program(text: str, name: str, options: Mapping[str, object], *, search: bool) -> Report:
+    return wrapped(Report, _core.weigh_program(text, name, job_words(options), search))
+
+
+def _weigh(job: Sequence[PathLike], options: Mapping[str, object], *, search: bool) -> Report:
+    if len(job) == 1 and isinstance(job[0], str) and "\n" in job[0]:
+        return weigh_program(job[0], "program", options, search=search)
+    return wrapped(Report, _core.weigh_job(list(map(_path, job)), job_words(options), search))
+
+
+def estimate(job: PathLike, /, *overrides: PathLike, **options: object) -> Report:
+    """Will it fit as it is set up?
+
+    `job` is a model's name or path, or a lowered program's path or text. The keywords are the
+    options of `hbmfit estimate`: `on="v5e-16", mesh={"fsdp": 16}, grad_accum=4, no_scan=True`.
+    """
+    return _weigh((job, *overrides), options, search=False)
+
+
+def plan(job: PathLike, /, *overrides: PathLike, **options: object) -> Report:
+    """The fastest set-ups that fit. As `estimate`: what is given is pinned, the rest searched."""
+    return _weigh((job, *overrides), options, search=True)
+
+
+def diff(
+    before: PathLike, after: PathLike, /, *, module: str | None = None, budget: Size | None = None
+) -> DiffReport:
+    """What grew or shrank between two compiled programs, each a file or a dump folder?"""
+    allowed = None if budget is None else size_word(budget)
+    return wrapped(DiffReport, _core.diff(_path(before), _path(after), module, allowed))
+
+
+def shape(
+    array: Any,
+    /,
+    *,
+    dtype: object = None,
+    on: str | None = None,
+    slices: int | None = None,
+    mesh: Axes | None = None,
+    spec: object = None,
+) -> ShapeReport:
+    """How large is this array, padded and on each device?
+
+    `array` is text such as "bf16[8,4096,3]", sizes with a `dtype`, or has a shape and a dtype.
+    """
+    if hasattr(array, "shape"):
+        array, dtype = shape_text(array.dtype if dtype is None else dtype, array.shape), None
+    text = array if isinstance(array, str) else f"[{word(tuple(array))}]"
+    split = None if spec is None else spec_word(spec)
+    options = (word_or_none(dtype), on, word_or_none(slices), word_or_none(mesh), split)
+    return wrapped(ShapeReport, _core.shape(text, *options))
+
+
+def mesh(
+    on: str,
+    mesh: Axes,
+    *,
+    topology: str | Sequence[int] | None = None,
+    dcn: Axes | None = None,
+    slices: int | None = None,
+) -> MeshReport:
+    """Which device goes where, and what will JAX do?"""
+    chips = topology if topology is None else word(topology).replace(",", "x")
+    placed = _core.mesh(on, word(mesh), chips, word_or_none(dcn), word_or_none(slices))
+    return wrapped(MeshReport, placed)
+
+
+def devices(paste: PathLike | bytes | None = None, /) -> DevicesReport:
+    """Who holds the memory: on this machine, or in a listing such as nvidia-smi's."""
+    if paste is None:
+        return wrapped(DevicesReport, _core.devices())
+    if _is_path(paste):
+        return wrapped(DevicesReport, _core.devices_in_file(_path(paste)))
+    return wrapped(DevicesReport, _core.devices_in_text(_text(paste)))

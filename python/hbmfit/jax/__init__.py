@@ -1,0 +1,28 @@
+"""Estimates, plans and fixes for JAX functions. See docs/python.md."""
+
+from .._versions import require_jax
+
+require_jax()
+
+from ._accumulate import accumulate  # noqa: E402
+from ._fit import DoesNotFitError, Fitted, fit  # noqa: E402
+from ._lower import estimate, plan  # noqa: E402
+from ._mesh import abstract_mesh, make_mesh  # noqa: E402
+from ._verify import Verification, verify  # noqa: E402
+from ._watch import Group, Watch, watch  # noqa: E402
+
+__all__ = [
+    "DoesNotFitError",
+    "Fitted",
+    "Group",
+    "Verification",
+    "Watch",
+    "abstract_mesh",
+    "accumulate",
+    "estimate",
+    "fit",
+    "make_mesh",
+    "plan",
+    "verify",
+    "watch",
+]

@@ -1,0 +1,65 @@
+"""Meshes in hbmfit's placement, and meshes with no devices."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._calls import mesh
+from .._core import Error
+from .._placement import extents, hardware_named, placed
+from .._words import Axes, word
+
+
+def slice_count(devices: Sequence[Any]) -> int:
+    is_tpu = devices[0].platform == "tpu"
+    return len({getattr(device, "slice_index", 0) for device in devices}) if is_tpu else 1
+
+
+def hardware_of(devices: Sequence[Any]) -> str:
+    """One slice of them, as `on` takes it."""
+    count = len(devices) // slice_count(devices)
+    return hardware_named(devices[0].platform, devices[0].device_kind, count)
+
+
+def make_mesh(axes: Axes, *, on: str | None = None, devices: Sequence[Any] | None = None) -> Any:
+    """A `jax.sharding.Mesh` with the devices where `hbmfit mesh` puts them.
+
+    `axes` has the busiest last, and one size may be -1: `{"data": -1, "tensor": 4}`. The devices
+    are by default all of this job's; `on` says what they are, or stand in for.
+    """
+    ranked = sorted(jax.devices() if devices is None else devices, key=lambda device: device.id)
+    if not ranked:
+        raise Error("a mesh needs a device")
+    slices = slice_count(ranked)
+    first = ranked[: len(ranked) // slices]
+    topology = extents([device.coords for device in first]) if first[0].platform == "tpu" else None
+    try:
+        on = on or hardware_of(ranked)
+    except Error:  # GPUs of any kind are placed in order of their ids
+        if ranked[0].platform == "tpu":
+            raise
+        on = f"cpu:{len(ranked)}"
+    sizes, order = placed(axes, on, len(ranked), topology, slices)
+    grid = np.array([ranked[rank] for rank in order], dtype=object).reshape(tuple(sizes.values()))
+    return jax.sharding.Mesh(grid, tuple(sizes))
+
+
+def abstract_mesh(axes: Axes, *, on: str | None = None) -> Any:
+    """A mesh of any size with no devices, for the shardings of abstract arguments.
+
+    With `on`, one size may be -1.
+    """
+    if on is None:
+        count = 1
+        for entry in word(axes).split(","):
+            size = entry.rpartition("=")[2].strip()
+            if not size.isdigit():
+                raise Error(f"mesh {word(axes)!r}: give each axis a size, or give on=")
+            count *= int(size)
+        on = f"cpu:{count}"
+    found = mesh(on, axes).axes
+    return jax.sharding.AbstractMesh(
+        tuple(axis.size for axis in found), tuple(axis.name for axis in found)
+    )

@@ -1,0 +1,253 @@
+"""hbmfit.jax with real JAX on 8 CPU devices. `make test` runs this with two releases."""
+
+import functools
+import importlib.util
+import os
+import subprocess
+
+import hbmfit.jax
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec as P
+
+import hbmfit
+
+jax.config.update("jax_num_cpu_devices", 8)
+
+MIB = 2**20
+
+
+def loss(params, batch):
+    x = batch["x"]
+    for weight in params["layers"]:
+        x = jnp.tanh(x @ weight)
+    return jnp.mean((x - batch["y"]) ** 2)
+
+
+def step(params, batch):
+    value, grads = jax.value_and_grad(loss)(params, batch)
+    return jax.tree.map(lambda p, g: p - g, params, grads), value
+
+
+def arrays(width, layers, batch):
+    random = np.random.default_rng(0)
+
+    def normal(*shape):
+        return jnp.asarray(random.standard_normal(shape, np.float32))
+
+    params = {"layers": [normal(width, width) / width**0.5 for _ in range(layers)]}
+    return params, {"x": normal(batch, width), "y": normal(batch, width)}
+
+
+def assert_same(actual, expected):
+    assert jax.tree.structure(actual) == jax.tree.structure(expected)
+    for one, other in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(one, other, rtol=1e-4, atol=1e-6)
+
+
+def test_real_and_abstract_arguments_agree_and_buffers_have_their_paths():
+    args = arrays(256, 2, 32)
+    real = hbmfit.jax.estimate(step, *args, on="v5e:1")
+    assert (
+        real.memory == hbmfit.jax.estimate(step, *jax.eval_shape(lambda: args), on="v5e:1").memory
+    )
+    assert {"params.layers.*", "batch.x"} <= {buffer.source for buffer in real.buffers}
+    assert hbmfit.jax.estimate(jax.jit(step).lower(*args), on="v5e:1").fits
+
+
+def test_a_mesh_far_larger_than_this_machine():
+    mesh = hbmfit.jax.abstract_mesh("fsdp=-1,tensor=4", on="v5p-2048")
+    sharding = NamedSharding(mesh, P("fsdp", "tensor"))
+    huge = jax.ShapeDtypeStruct((2**20, 2**19), jnp.bfloat16, sharding=sharding)
+
+    def double(x):
+        return jax.lax.with_sharding_constraint(x * 2, sharding)
+
+    report = hbmfit.jax.estimate(double, huge, on="v5p-2048")
+    assert (report.hardware.devices, report.memory.argument_bytes) == (1024, 2**30)
+
+
+@pytest.mark.parametrize("prepare", [lambda f: f, jax.jit], ids=["plain", "jitted"])
+def test_a_fitted_step_is_sharded_and_gives_the_same_results(prepare):
+    def averaged_step(state, batch):
+        params, value = step(state[0], batch)
+        return [params, *jax.tree.map(lambda a, p: (a + p) / 2, state[1:], [params] * 7)], value
+
+    params, batch = arrays(512, 4, 16)
+    state = [jax.tree.map(jnp.copy, params) for _ in range(8)]  # 32 MiB
+    assert not hbmfit.jax.estimate(averaged_step, state, batch, memory=28 * MIB).fits
+    original = jax.jit(averaged_step)
+    expected = original(original(state, batch)[0], batch)
+
+    fitted = hbmfit.jax.fit(prepare(averaged_step), state, batch, memory=28 * MIB)
+    assert fitted.report.fits
+    first, _ = fitted(state, batch)
+    weight = first[0]["layers"][0]
+    assert weight.addressable_shards[0].data.size == weight.size // 8
+    assert_same(fitted(first, batch), expected)
+    assert weight.is_deleted() == (0 in fitted.donate_argnums)
+    assert not batch["x"].is_deleted()
+    assert hbmfit.jax.verify(fitted, expected[0], batch).sizes["total_bytes"] <= 28 * MIB
+
+
+def test_sharded_arguments_keep_their_mesh_and_give_bare_specs_a_meaning():
+    def project(w, x):
+        return jax.lax.with_sharding_constraint(x @ w, P("data", "tensor"))
+
+    mesh = hbmfit.jax.make_mesh("data=2,tensor=4")
+    w = jax.device_put(jnp.eye(64), NamedSharding(mesh, P(None, "tensor")))
+    x = jax.device_put(jnp.ones((16, 64)), NamedSharding(mesh, P("data")))
+    fitted = hbmfit.jax.fit(project, w, x, on="v5e-8", mesh=dict(mesh.shape))
+    assert fitted.mesh == mesh
+    assert fitted(w, x).sharding.shard_shape((16, 64)) == (8, 16)
+
+
+def test_an_argument_is_donated_whole_or_not_at_all():
+    def update(state):
+        return state["a"] + state["b"].sum()
+
+    def shift(x):
+        return x + 1
+
+    x = jnp.ones((1024, 1024))
+    with pytest.raises(hbmfit.jax.DoesNotFitError, match=r"Not applied: donate state\.a"):
+        hbmfit.jax.fit(update, {"a": x, "b": x[0]}, on="cpu:1", memory=6 * MIB)
+    assert hbmfit.jax.fit(shift, x, on="cpu:1", memory=12 * MIB).donate_argnums == ()
+    assert hbmfit.jax.fit(shift, x, on="cpu:1", memory=6 * MIB)(x)[0, 0] == 2
+    assert x.is_deleted()
+
+
+def test_a_loss_is_accumulated_with_the_same_gradients_and_keeps_its_parameters():
+    params, batch = arrays(64, 8, 2**15)
+    fitted = hbmfit.jax.fit(loss, params, batch, loss=True, memory="6MiB")
+    assert fitted.grad_accum > 1
+    assert_same(fitted(params, batch), jax.jit(jax.value_and_grad(loss))(params, batch))
+    assert hbmfit.jax.verify(fitted, params, batch).sizes["total_bytes"] <= 6 * MIB
+
+
+def test_what_fit_cannot_do_is_said():
+    params, batch = arrays(64, 8, 2**15)
+    with pytest.raises(hbmfit.jax.DoesNotFitError, match="loss=True") as raised:
+        hbmfit.jax.fit(step, params, batch, memory="6MiB")
+    assert raised.value.report.memory.total_bytes > 6 * MIB
+    with pytest.raises(hbmfit.Error, match="only accumulate the gradients of a loss"):
+        hbmfit.jax.fit(step, params, batch, grad_accum=2)
+    with pytest.raises(hbmfit.Error, match=r"functools\.partial"):
+        hbmfit.jax.fit(jax.jit(lambda x, n: x * n, static_argnums=1), batch["x"], 2, on="v5e-8")
+    with pytest.raises(hbmfit.Error, match="3 steps do not divide the batch of 32768"):
+        hbmfit.jax.accumulate(loss, 3)(params, batch)
+
+
+def test_fit_takes_scalars_keys_and_unused_arguments():
+    @jax.jit
+    def noisy(unused, x, scale, key, *, shift=0):
+        return x * scale + jax.random.normal(key, x.shape) + shift
+
+    args = (np.ones(3), np.ones((16, 4), np.float32), 2.0, jax.random.key(0))
+    assert_same(hbmfit.jax.fit(noisy, *args, on="v5e-8")(*args), noisy(*args))
+    shifted = functools.partial(noisy, shift=1)
+    assert_same(hbmfit.jax.fit(shifted, *args, on="v5e-8")(*args), shifted(*args))
+
+
+def test_fit_for_absent_devices_can_be_read_but_not_called():
+    args = arrays(64, 2, 256)
+    fitted = hbmfit.jax.fit(step, *args, on="v5e-64")
+    assert fitted.report.hardware.devices == 64
+    with pytest.raises(hbmfit.Error, match="fitted to 64 devices, and the job has 8"):
+        fitted(*args)
+
+
+def test_verify_has_the_compilers_own_figures():
+    args = arrays(256, 2, 32)
+    stats = jax.jit(step).lower(*args).compile().memory_analysis()
+    checked = hbmfit.jax.verify(step, *args)
+    assert checked.sizes["temp_bytes"] == stats.temp_size_in_bytes
+    assert checked.compiled.memory.argument_bytes == stats.argument_size_in_bytes
+    assert f"{checked.error:+.1%}" in str(checked)
+    with pytest.raises(hbmfit.Error, match="absent TPU only"):
+        hbmfit.jax.verify(step, *args, on="h100:1")
+
+
+def test_verify_compiles_for_an_absent_tpu(python):
+    if importlib.util.find_spec("libtpu") is None:
+        with pytest.raises(hbmfit.Error, match=r"jax\[tpu\]"):
+            hbmfit.jax.verify(jnp.sin, jnp.ones(3), on="v5e-4")
+        return
+    offline = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
+    if subprocess.run([*offline, "true"], check=False).returncode != 0:
+        pytest.skip("libtpu only runs in a network namespace, and none can be made here")
+    code = """
+import jax, hbmfit.jax
+sharding = jax.NamedSharding(hbmfit.jax.abstract_mesh("x=4"), jax.P("x"))
+for rows in (2**12, 2**28):
+    x = jax.ShapeDtypeStruct((rows, 128), "float32", sharding=sharding)
+    checked = hbmfit.jax.verify(lambda x: x + 1, x, on="v5e-4")
+    print(checked.source, checked.compiled.verdict, checked.sizes["argument_bytes"])
+"""
+    result = python("-c", code, prefix=offline, env={"ALLOW_MULTIPLE_LIBTPU_LOAD": "true"})
+    assert result.returncode == 0, result.stderr[-3000:]
+    small, large = result.stdout.splitlines()
+    assert small == f"its buffer assignment fits {2**10 * 128 * 4}"
+    assert "out of memory does-not-fit" in large
+
+
+def test_watch_tells_what_grows_from_what_comes_and_goes():
+    watch = hbmfit.jax.watch()
+    kept = []
+    for i in range(5):
+        passing = jnp.full((77, 3), i, jnp.float32)
+        kept.append(jnp.sin(jnp.ones((123, 7))))
+        if i in (1, 2):
+            best = passing
+        watch.step()
+    (group,) = watch.growing
+    assert (group.shape, group.count, group.growth) == ("float32[123,7]", 5, 1)
+    assert group.origin.startswith("test_jax.py:")
+    assert "grow by 3.36 KiB a step" in str(watch)
+    assert best.shape == (77, 3)
+
+
+def test_make_mesh_has_our_order():
+    mesh = hbmfit.jax.make_mesh({"data": -1, "tensor": 4}, on="v5e-8")
+    assert dict(mesh.shape) == {"data": 2, "tensor": 4}
+    order = [device.id for device in mesh.devices.flat]
+    assert order == hbmfit.mesh("v5e-8", "2,4").order != sorted(order)
+    with pytest.raises(hbmfit.Error, match="has 16 devices, and this job has 8"):
+        hbmfit.jax.make_mesh("x=16", on="v5e-16")
+
+
+@pytest.mark.parametrize(
+    ("platform", "kind", "expected"),
+    [
+        ("tpu", "TPU v5 lite", "v5e"),
+        ("tpu", "TPU v5", "v5p"),
+        ("tpu", "TPU v6 lite", "v6e"),
+        ("tpu", "TPU7x", "tpu7x"),
+        ("gpu", "NVIDIA A100-SXM4-80GB", "a100-80gb"),
+        ("gpu", "NVIDIA H100 80GB HBM3", "h100"),
+        ("gpu", "NVIDIA GeForce RTX 4090", "rtx4090"),
+        ("gpu", "Tesla T4", "t4"),
+    ],
+)
+def test_a_runtimes_name_for_its_devices_is_known(platform, kind, expected):
+    from hbmfit._placement import hardware_named
+
+    assert hbmfit.mesh(hardware_named(platform, kind, 8), "-1").hardware.kind == expected
+
+
+def test_the_example_fits_a_step(python, root):
+    result = python(root / "examples/fit_training_step.py")
+    assert result.returncode == 0, result.stderr
+    before, _, after, *losses = result.stdout.splitlines()
+    assert "does not fit" in before
+    assert "it fits" in after
+    assert losses[-1] < losses[0]
+
+
+def test_the_example_finds_larger_batches_on_larger_devices(python, root):
+    result = python(root / "examples/largest_batch.py")
+    batches = [int(line.split()[-1]) for line in result.stdout.splitlines()]
+    assert 64 <= batches[0] < batches[1] < batches[2], result.stderr

@@ -1,0 +1,259 @@
+"""hbmfit.torch_xla with real PyTorch/XLA on 8 CPU devices."""
+
+import copy
+import os
+import resource
+import runpy
+
+os.environ.update(CPU_NUM_DEVICES="8", HF_HUB_OFFLINE="1")
+
+import diffusers
+import hbmfit.torch_xla as hx
+import pytest
+import torch
+import torch_xla
+import torch_xla.debug.metrics as metrics
+import torch_xla.distributed.spmd as xs
+import torch_xla.runtime as xr
+import transformers
+from torch import nn
+from torch.utils.data import DataLoader, DistributedSampler
+from torch_xla.distributed.parallel_loader import MpDeviceLoader
+
+import hbmfit
+
+xr.use_spmd()
+torch_xla.device()  # autograd counts the devices once, at its first use
+
+
+def llama(width=32, layers=2):
+    torch.manual_seed(0)
+    config = transformers.LlamaConfig(
+        vocab_size=4 * width,
+        hidden_size=width,
+        intermediate_size=2 * width,
+        num_hidden_layers=layers,
+        num_attention_heads=4,
+        tie_word_embeddings=True,
+        use_cache=False,
+    )
+    return transformers.LlamaForCausalLM(config)
+
+
+def weight_bytes(model):
+    return sum(weight.numel() * weight.element_size() for weight in model.parameters())
+
+
+def bytes_of(report, role):
+    return sum(row.bytes for row in report.memory.rows if row.role == role)
+
+
+def ids(audit):
+    return [mistake.id for mistake in audit.mistakes]
+
+
+def test_a_model_larger_than_this_machine_is_estimated_without_running():
+    with torch.device("meta"):
+        model = nn.Sequential(*(nn.Linear(2**16, 2**16, bias=False) for _ in range(8)))
+        x = torch.empty(256, 2**16)
+    metrics.clear_all()
+    whole = hx.estimate(model, x, on="v5e:1")
+    split = hx.estimate(model, x, on="v5p-128", mesh="fsdp=-1")
+    assert (whole.verdict, whole.framework) == ("does-not-fit", "torch-xla")
+    assert bytes_of(whole, "weights") == weight_bytes(model) == 2**37
+    assert (split.verdict, bytes_of(split, "weights")) == ("fits", 2**37 // 64)
+    assert "params.0.weight" in [argument.path for argument in whole.setup.arguments]
+    assert "CompileTime" not in metrics.metric_names()
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 2**22  # KiB
+
+
+def test_a_training_step_has_its_optimizers_state_and_leaves_the_model_alone():
+    model = llama(256)
+    before = copy.deepcopy(model.state_dict())
+    tokens = torch.arange(8 * 64).view(8, 64)
+    step = {"kwargs": {"labels": tokens}, "loss": lambda out: out.loss, "on": "h100:1"}
+    report = hx.estimate(model, tokens, optimizer=torch.optim.AdamW, **step)
+    assert report.memory.argument_bytes == pytest.approx(3 * weight_bytes(model), rel=0.01)
+    assert report.memory.alias_bytes == pytest.approx(3 * weight_bytes(model), rel=0.01)
+    assert bytes_of(report, "optimizer-state") == pytest.approx(2 * weight_bytes(model), rel=0.01)
+    torch.testing.assert_close(model.state_dict(), before)
+    assert all(weight.grad is None for weight in model.parameters())
+
+
+def test_a_fallback_in_the_model_is_a_warning():
+    class Sparse(nn.Linear):
+        def forward(self, x):
+            return torch.unique(super().forward(x)) + 1
+
+    with pytest.warns(UserWarning, match="aten::_unique2 ran on the CPU"):
+        hx.estimate(Sparse(4, 4), torch.ones(2, 4), on="v5e:1")
+
+
+def test_a_sharded_language_model_has_the_same_loss_and_gradients():
+    original = llama()
+    model = copy.deepcopy(original)
+    tokens = torch.arange(8 * 16).view(8, 16)
+    expected = original(tokens, labels=tokens)
+    expected.loss.backward()
+
+    sharded = hx.shard(model)
+    (part,) = sharded.parts
+    assert part.blocks == {"LlamaDecoderLayer": 2}
+    assert all("inv_freq" in name for name in part.replicated)
+    assert part.device_bytes - sum(part.replicated.values()) == weight_bytes(original) // 8
+    assert model.lm_head.weight is model.model.embed_tokens.weight
+    assert list(model.state_dict()) == list(original.state_dict())
+    model.load_state_dict(original.state_dict())
+    assert hx.audit(model).ok
+    assert hx.estimate(model, tokens, on="cpu:8").memory.argument_bytes < weight_bytes(original) / 4
+
+    lazy = tokens.to("xla")
+    actual = model(lazy, labels=lazy)
+    actual.loss.backward()
+    torch_xla.sync()
+    torch.testing.assert_close(actual.logits.cpu(), expected.logits, atol=1e-5, rtol=1e-4)
+    for ours, theirs in zip(model.parameters(), original.parameters(), strict=True):
+        torch.testing.assert_close(ours.grad.cpu(), theirs.grad, atol=1e-5, rtol=1e-4)
+    assert sharded.activations[0].device_bytes * 8 == sharded.activations[0].bytes
+
+
+def test_the_examples_video_pipeline_gives_the_same_frames(root, capsys):
+    example = runpy.run_path(str(root / "examples/shard_video_pipeline.py"), run_name="__main__")
+    expected = example["generate"](example["tiny_pipeline"]())
+    torch.testing.assert_close(example["video"].cpu(), expected, atol=1e-3, rtol=1e-3)
+
+    sharded = example["sharded"]
+    assert {part.name: list(part.blocks) for part in sharded.parts} == {
+        "text_encoder": ["T5Block"],
+        "transformer": ["CogVideoXBlock"],
+        "vae": ["CogVideoXDownBlock3D", "CogVideoXResnetBlock3D"],
+    }
+    assert all(part.device_bytes < part.bytes / 2 for part in sharded.parts)
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "float32[1,4,48,48] attention scores in transformer.transformer_blocks.0" in printed
+    assert " in vae.decoder." in printed
+    assert "The batch does not divide" in printed
+
+
+def test_a_unet_is_wrapped_below_its_stages():
+    unet = diffusers.UNet2DConditionModel(
+        block_out_channels=(8, 16),
+        down_block_types=("CrossAttnDownBlock2D", "DownBlock2D"),
+        up_block_types=("UpBlock2D", "CrossAttnUpBlock2D"),
+        cross_attention_dim=8,
+        attention_head_dim=2,
+        norm_num_groups=2,
+    )
+    inputs = (torch.ones(8, 4, 8, 8), torch.tensor(1), torch.ones(8, 2, 8))
+    assert set(hx.shard(unet).parts[0].blocks) == {"ResnetBlock2D", "Transformer2DModel"}
+    assert unet(*(tensor.to("xla") for tensor in inputs)).sample.shape == (8, 4, 8, 8)
+
+
+def test_shard_refuses_before_it_changes_anything():
+    model = nn.Linear(8, 8)
+    with pytest.raises(hbmfit.Error, match="axis called 'fsdp'"):
+        hx.shard(model, hx.make_mesh("data=-1"))
+    assert model.weight.device.type == "cpu"
+    with pytest.raises(hbmfit.Error, match=r"Linear\.weight is on the meta device"):
+        hx.shard(nn.Linear(8, 8, device="meta"))
+
+
+def test_make_mesh_for_a_v3_8_keeps_a_chips_cores_together():
+    mesh = hx.make_mesh({"fsdp": 4, "tensor": 2}, on="v3-8")
+    assert list(mesh.device_ids) == hbmfit.mesh("v3-8", "4,2").order
+    assert all(a // 2 == b // 2 for a, b in mesh.get_logical_mesh())
+    x = torch.arange(64.0).view(8, 8)
+    lazy = x.to("xla")
+    xs.mark_sharding(lazy, mesh, ("fsdp", "tensor"))
+    torch.testing.assert_close((lazy @ lazy).cpu(), x @ x)
+
+
+def test_audit_finds_parameters_that_are_whole_or_uneven():
+    model = nn.Linear(16, 12).to("xla")
+    xs.mark_sharding(model.weight, hx.make_mesh(), ("fsdp", None))
+    audit = hx.audit(model)
+    assert ids(audit) == ["unmarked-parameters", "indivisible"]
+    assert "The largest is bias" in audit.mistakes[0].summary
+
+
+def test_audit_finds_each_mistake_in_a_loader():
+    mesh = hx.make_mesh()
+    rows, flat = xs.ShardingSpec(mesh, ("fsdp", None)), xs.ShardingSpec(mesh, ("fsdp",))
+    both = {"x": rows, "y": flat}
+    data = [{"x": torch.ones(4), "y": torch.tensor(1)}] * 32
+
+    def found(sharding, batch_size=16, **options):
+        source = DataLoader(data, batch_size, **options)
+        loader = MpDeviceLoader(source, torch_xla.device(), input_sharding=sharding)
+        return ids(hx.audit(nn.ReLU(), loader))
+
+    state = torch.get_rng_state()
+    assert found(both, shuffle=True) == []
+    assert torch.equal(state, torch.get_rng_state())
+    assert found(None) == found({"x": rows}) == ["no-input-sharding"]
+    assert ids(hx.audit(nn.ReLU(), DataLoader(data))) == ["no-input-sharding"]
+    assert found(rows) == ["input-rank"]
+    assert found(both, batch_size=12) == ["indivisible"] * 2
+    assert found(both, sampler=DistributedSampler(data, 2, 0)) == ["distributed-sampler"]
+
+
+JOB = """
+import sys, torch, torch_xla, torch_xla.debug.metrics as metrics, torch_xla.runtime as xr
+import torch_xla.distributed.xla_multiprocessing as xmp
+import hbmfit.torch_xla
+
+def forward(x):
+    return torch.unique(x * 2).sum()
+
+def main(_index):
+    print("audit:", [mistake.id for mistake in hbmfit.torch_xla.audit(torch.nn.ReLU()).mistakes])
+    for step in range(12):
+        y = torch.ones(256, 256).to("xla") * 3
+        torch_xla.sync()
+    print(metrics.metrics_report(), "CHANGE", file=sys.stderr)
+    for step in range(12):
+        y = forward(torch.ones(step + 2).to("xla")) + 1
+        z = torch.ones(step + 2).to("xla") + y
+        torch_xla.sync()
+    print(metrics.metrics_report(), file=sys.stderr)
+
+xr.use_spmd()
+xmp.spawn(main, nprocs=1)
+"""
+
+
+@pytest.fixture(scope="module")
+def job(python, tmp_path_factory):
+    """Twelve steady steps, then twelve with a new shape and a fallback in each."""
+    folder = tmp_path_factory.mktemp("job")
+    (folder / "job.py").write_text(JOB)
+    files = {"PT_XLA_DEBUG_FILE": "debug.txt", "XLA_METRICS_FILE": "metrics.txt"}
+    result = python("job.py", cwd=folder, env={"PT_XLA_DEBUG_LEVEL": "2", **files})
+    assert result.returncode == 0, result.stderr[-3000:]
+    return folder, result
+
+
+def causes(report):
+    return {finding.cause: finding.summary for finding in report.findings}
+
+
+def test_audit_sees_spawn(job):
+    assert "audit: ['spawn']" in job[1].stdout
+
+
+def test_metrics_tell_a_slow_start_from_recompilation(job):
+    folder, result = job
+    steady, changing = map(hbmfit.explain, result.stderr.split("CHANGE"))
+    assert (steady.framework, steady.findings) == ("torch-xla", [])
+    assert "usual slow start" in str(steady.notes)
+    for report in (changing, hbmfit.explain(folder / "metrics.txt")):
+        assert report.failure == "none"
+        assert "`aten::_unique2` ran on the CPU" in causes(report)["cpu-fallback"]
+        assert "in 24 steps" in causes(report)["recompilation"]
+
+
+def test_debug_output_gives_the_place_the_recompilation_and_the_sizes(job):
+    report = hbmfit.explain(job[0] / "debug.txt")
+    assert "12 times, most often in `forward (job.py:7)`" in causes(report)["cpu-fallback"]
+    assert "in 24 steps" in causes(report)["recompilation"]
+    assert "The largest compiled graph" in str(report.notes)

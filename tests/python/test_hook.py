@@ -1,0 +1,67 @@
+"""hbmfit.install() and %load_ext hbmfit, on real failures in a child process."""
+
+EXHAUST = "numpy.empty(2**50, 'uint8')"  # past any address space, so nothing is allocated
+EXPLAINED = "hbmfit: Out of host memory: a request for 1"
+
+
+def test_the_explanation_follows_the_traceback_and_earlier_hooks_still_run(python):
+    result = python(
+        "-c",
+        "import sys, numpy, hbmfit\n"
+        "sys.excepthook = lambda *e: (sys.__excepthook__(*e), print('mine', file=sys.stderr))\n"
+        f"hbmfit.install(); hbmfit.install()\n{EXHAUST}",
+    )
+    assert result.returncode == 1
+    assert result.stderr.count(EXPLAINED) == 1
+    places = [result.stderr.index(text) for text in ("Traceback", "\nmine\n", EXPLAINED)]
+    assert places == sorted(places)
+
+
+def test_a_thread_and_a_wrapped_error_are_explained(python):
+    job = f"def job():\n try: {EXHAUST}\n except MemoryError: raise KeyError('step')\n"
+    start = "hbmfit.install(); threading.Thread(target=job).start()"
+    assert EXPLAINED in python("-c", f"import threading, numpy, hbmfit\n{job}{start}").stderr
+
+
+def test_other_errors_are_left_alone(python, tmp_path):
+    script = tmp_path / "job.py"
+    script.write_text(
+        "import hbmfit\nhbmfit.install()\n1 / 0  # RESOURCE_EXHAUSTED: Out of memory\n"
+    )
+    assert python(script).stderr.endswith("ZeroDivisionError: division by zero\n")
+
+
+def test_uninstalling_keeps_a_hook_that_came_later(python):
+    result = python(
+        "-c",
+        "import sys, numpy, hbmfit\nhbmfit.install(); hbmfit.uninstall()\n"
+        "assert sys.excepthook is sys.__excepthook__\n"
+        "hbmfit.install(); ours = sys.excepthook\n"
+        "sys.excepthook = lambda *e: (print('later'), ours(*e))\n"
+        f"hbmfit.uninstall()\n{EXHAUST}",
+    )
+    assert result.stdout == "later\n"
+    assert "Unable to allocate" in result.stderr
+    assert "hbmfit:" not in result.stderr
+
+
+def test_the_example_notebook_runs_and_its_extension_explains(python, root, tmp_path):
+    driver = f"""
+import json, numpy
+from IPython.core.interactiveshell import InteractiveShell
+shell = InteractiveShell.instance(user_ns={{"numpy": numpy}})
+shell.display_formatter.active_types = shell.display_formatter.format_types
+for cell in json.load(open("notebook.ipynb"))["cells"]:
+    if cell["cell_type"] == "code":
+        done = shell.run_cell("".join(cell["source"]))
+        done.raise_error()
+        shown, _ = shell.display_formatter.format(done.result)
+        print("drawn:", "<iframe" in shown.get("text/html", ""))
+assert isinstance(shell.run_cell({EXHAUST!r}).error_in_exec, MemoryError)
+shell.run_cell("%unload_ext hbmfit")
+shell.run_cell({EXHAUST!r})
+"""
+    result = python("-c", driver, cwd=root / "examples", env={"IPYTHONDIR": str(tmp_path)})
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("drawn: True") == 3
+    assert result.stderr.count(EXPLAINED) == 1

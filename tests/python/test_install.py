@@ -1,0 +1,98 @@
+"""Installs as users do, outside the checkout. The library's objects come from ccache."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+USE = "import hbmfit, sys; print(hbmfit.__file__, hbmfit.explain(sys.argv[1]).findings[0].cause)"
+
+
+def run(*command, **options):
+    result = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def scratch(tmp_path_factory):
+    return tmp_path_factory.mktemp("install")
+
+
+@pytest.fixture(scope="module")
+def pip(scratch):
+    # pip builds in TMPDIR. With that as its base, ccache sees the paths that it saw in build/.
+    settings = {"TMPDIR": str(scratch), "CCACHE_BASEDIR": str(scratch), "CXX": "c++"}
+    return lambda *words: run(sys.executable, "-m", "pip", *words, env=os.environ | settings)
+
+
+@pytest.fixture(scope="module")
+def checkout(root, scratch):
+    """A repository of the working tree as it is, committed or not."""
+    copy = scratch / "checkout"
+    listed = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=root)
+    for name in listed.split("\0"):
+        if (root / name).is_file():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(root / name, copy / name)
+    author = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for words in (["init"], ["add", "."], [*author, "commit", "--no-gpg-sign", "-m", "Copy"]):
+        run("git", *words, cwd=copy)
+    return copy
+
+
+def check_install(pip, source, folder, log):
+    run(sys.executable, "-m", "venv", "--without-pip", folder)
+    pip("--python", folder / "bin" / "python", "install", source)
+    assert run(folder / "bin" / "hbmfit", log).startswith("Out of memory")
+    place, cause = run(folder / "bin" / "python", "-I", "-c", USE, log).split()
+    assert place.startswith(str(folder))
+    assert cause == "model-state"
+
+
+def test_the_sdist_builds_a_self_contained_wheel_that_installs(pip, checkout, scratch, root):
+    build = f"import scikit_build_core.build as b; b.build_sdist({str(scratch)!r})"
+    run(sys.executable, "-c", build, cwd=checkout)
+    (sdist,) = scratch.glob("hbmfit-*.tar.gz")
+    pip("wheel", "--wheel-dir", scratch, sdist)
+    (wheel,) = scratch.glob("*.whl")  # so it depends on nothing
+    names = zipfile.ZipFile(wheel).namelist()
+    assert {"hbmfit/py.typed", "hbmfit/_core.pyi", "hbmfit/jax/__init__.py"} <= set(names)
+
+    folder = scratch / "from-wheel"
+    check_install(pip, wheel, folder, root / "tests/golden/tpu-model-state.log")
+    (package,) = folder.glob("lib/*/site-packages/hbmfit")
+    for binary in (package / "bin" / "hbmfit", *package.glob("_core*.so")):
+        ours = [line for line in run("ldd", binary).splitlines() if "re2" in line or "fmt" in line]
+        assert all(str(package) in line for line in ours)
+
+
+def test_it_installs_from_git(pip, checkout, scratch, root):
+    log = root / "tests/golden/tpu-model-state.log"
+    check_install(pip, f"git+file://{checkout}", scratch / "from-git", log)
+
+
+def test_a_missing_library_is_named_with_its_package(root, tmp_path):
+    result = subprocess.run(
+        ["cmake", "-S", root, "-B", tmp_path, "-DCMAKE_DISABLE_FIND_PACKAGE_fmt=ON"],
+        env=os.environ | {"GIT_ALLOW_PROTOCOL": "file"},  # git refuses, without connecting
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert result.returncode != 0
+    assert "needs the C++ library fmt" in result.stderr
+    assert "apt-get install libfmt-dev" in result.stderr
+
+
+def test_a_program_builds_against_the_installed_library(root, tmp_path):
+    run("cmake", "--install", root / "build", "--prefix", tmp_path / "first")
+    prefix = (tmp_path / "first").rename(tmp_path / "moved")
+    build = tmp_path / "build"
+    run("cmake", "-S", root / "examples/cpp", "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", build)
+    assert "\nmodel-state: " in run(build / "why", root / "tests/golden/tpu-model-state.log")
+    assert run(prefix / "bin" / "hbmfit", "--version").startswith("hbmfit")
