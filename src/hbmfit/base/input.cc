@@ -51,6 +51,10 @@ class JoinedStream final : public Stream {
   std::size_t read(std::span<char> buffer) override {
     const std::size_t count = head_.copy(buffer.data(), buffer.size(), used_);
     used_ += count;
+    if (used_ == head_.size()) {  // its pages can serve something else
+      std::string().swap(head_);
+      used_ = 0;
+    }
     return count + (rest_ && count < buffer.size() ? rest_->read(buffer.subspan(count)) : 0);
   }
   bool cut_short() const override { return rest_ && rest_->cut_short(); }
@@ -155,11 +159,26 @@ std::string read_head(Stream& stream) {
 
 // Whether the head is mostly ASCII in 16-bit units whose zero byte comes at `parity`.
 bool has_zeros_at(std::string_view head, std::size_t parity) {
+  if (head.find('\0') == std::string_view::npos) return false;
   std::size_t units = 0;
   for (std::size_t i = 0; i + 1 < head.size(); i += 2) {
     units += head[i + parity] == 0 && head[i + 1 - parity] != 0 ? 1 : 0;
   }
   return head.size() >= 4 && units * 2 > head.size() * 3 / 4;
+}
+
+// Whether it has no control code below a tab or above a carriage return. It goes by blocks with
+// no branch inside, which the compiler turns into vector code.
+bool is_plain(std::string_view text) {
+  constexpr std::size_t block = 64;
+  const auto is_odd = [](unsigned char c) { return c < ' ' && (c < '\t' || c > '\r'); };
+  for (; text.size() >= block; text.remove_prefix(block)) {
+    unsigned char odd = 0;
+    for (const char c : std::span<const char, block>(text.data(), block))
+      odd |= static_cast<unsigned char>(is_odd(c));
+    if (odd != 0) return false;
+  }
+  return std::ranges::none_of(text, is_odd);
 }
 
 void refuse_binary(std::string_view head) {
@@ -173,6 +192,7 @@ void refuse_binary(std::string_view head) {
   }
   // Logs do hold control codes: colours, a progress bar's backspaces, and runs of zeros where a
   // network file system lost a write. Scattered ones of any other kind mean binary data.
+  if (is_plain(head)) return;
   std::size_t odd = 0;
   std::size_t text = 0;
   char previous = ' ';
@@ -197,8 +217,9 @@ std::unique_ptr<Stream> open_memory(std::string bytes) {
 }
 
 Peeked peek(std::unique_ptr<Stream> stream) {
-  const std::string head = read_head(*stream);
-  return {head, std::make_unique<JoinedStream>(head, std::move(stream))};
+  std::string head = read_head(*stream);
+  auto rewound = std::make_unique<JoinedStream>(head, std::move(stream));
+  return {std::move(head), std::move(rewound)};
 }
 
 std::unique_ptr<Stream> unzipped(std::unique_ptr<Stream> stored) {
@@ -212,8 +233,9 @@ std::unique_ptr<Stream> unzipped(std::unique_ptr<Stream> stored) {
 
 std::string read_all(Stream& stream, std::int64_t limit) {
   std::string all;
-  for (std::string chunk = read_head(stream); !chunk.empty(); chunk = read_head(stream)) {
-    all += chunk;
+  std::vector<char> chunk(chunk_bytes);
+  while (const std::size_t count = stream.read(chunk)) {
+    all.append(chunk.data(), count);
     if (std::ssize(all) > limit)
       throw Error(fmt::format("is longer than the limit of {}", to_string(Bytes{limit})));
   }

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <memory_resource>
 #include <numeric>
 #include <optional>
-#include <span>
 
 namespace hbmfit::memory {
 namespace {
@@ -17,8 +17,14 @@ struct Chunk {
 };
 
 // In order, with chunks that touch merged into one.
-using ChunkSet = std::vector<Chunk>;
-using Sets = std::vector<std::span<const Chunk>>;
+using ChunkSet = std::pmr::vector<Chunk>;
+
+// What a search has yet to pass of a set; never nothing.
+struct Remainder {
+  const Chunk* first = nullptr;
+  const Chunk* past = nullptr;
+};
+using Sets = std::vector<Remainder>;
 
 // False if the set had all of it already.
 bool add(ChunkSet& set, Chunk chunk) {
@@ -39,7 +45,9 @@ bool add(ChunkSet& set, Chunk chunk) {
 class Occupancy {
  public:
   explicit Occupancy(std::size_t times)
-      : leaves_(std::bit_ceil(times)), throughout_(2 * leaves_), starting_(2 * leaves_) {}
+      : leaves_(std::bit_ceil(times)),
+        throughout_(2 * leaves_, &arena_),
+        starting_(2 * leaves_, &arena_) {}
 
   void take(LiveRange range, Chunk chunk) {
     for_nodes_within(range, [&](std::size_t node) { add(throughout_[node], chunk); });
@@ -50,7 +58,7 @@ class Occupancy {
   // What overlaps a range is live at its start, or starts later within it.
   void collect(LiveRange range, Sets& sets) const {
     const auto keep = [&](const ChunkSet& set) {
-      if (!set.empty()) sets.emplace_back(set);
+      if (!set.empty()) sets.push_back({set.data(), set.data() + set.size()});
     };
     for (std::size_t node = leaves_ + range.first; node > 0; node /= 2) keep(throughout_[node]);
     for_nodes_within({range.first + 1, range.last},
@@ -67,8 +75,9 @@ class Occupancy {
   }
 
   std::size_t leaves_;
-  std::vector<ChunkSet> throughout_;  // taken for all of the node's time
-  std::vector<ChunkSet> starting_;    // taken from some moment within it
+  std::pmr::monotonic_buffer_resource arena_;  // the sets are many and small
+  std::pmr::vector<ChunkSet> throughout_;      // taken for all of the node's time
+  std::pmr::vector<ChunkSet> starting_;        // taken from some moment within it
 };
 
 // Looks for the tightest gap among taken chunks. A large program leaves slivers in proportion to
@@ -81,7 +90,7 @@ class GapFinder {
 
   std::int64_t place(const Sets& taken, std::int64_t size) {
     std::int64_t top = 0;
-    for (const auto& set : taken) top = std::max(top, set.back().end);
+    for (const Remainder set : taken) top = std::max(top, set.past[-1].end);
     best_.reset();
     saved_ += 3 * allowance_;
     const std::int64_t reached = search(taken, 0, size, allowance_);
@@ -103,25 +112,25 @@ class GapFinder {
   // Gives the address that it reached. Of equal gaps, the lowest is kept.
   std::int64_t search(const Sets& taken, std::int64_t at, std::int64_t size, std::int64_t effort) {
     sets_ = taken;
+    Remainder* const first_set = sets_.data();
+    Remainder* past_sets = first_set + sets_.size();
     for (const std::int64_t floor = saved_ - effort; saved_ > floor;) {
       const std::int64_t before = at;
       std::int64_t next = finished;
-      for (std::size_t i = sets_.size(); i-- > 0;) {
-        auto& set = sets_[i];
-        if (set.front().begin <= at) {
-          const auto past = first_above(set, at);
-          at = std::max(at, (past - 1)->end);
-          set = {past, set.end()};
+      for (Remainder* set = past_sets; set != first_set;) {
+        --set;
+        if (set->first->begin <= at) {
+          set->first = first_above(*set, at);
+          at = std::max(at, set->first[-1].end);
           --saved_;
+          if (set->first == set->past) {
+            *set = *--past_sets;
+            continue;
+          }
         }
-        if (set.empty()) {
-          set = sets_.back();
-          sets_.pop_back();
-        } else {
-          next = std::min(next, set.front().begin);
-        }
+        next = std::min(next, set->first->begin);
       }
-      if (sets_.empty()) return finished;
+      if (past_sets == first_set) return finished;
       if (at != before) continue;
       if (next - at >= size && (!best_ || next - at < best_->end - best_->begin))
         best_ = {at, next};
@@ -132,9 +141,10 @@ class GapFinder {
   }
 
   // Mostly it is the second.
-  static std::span<const Chunk>::iterator first_above(std::span<const Chunk> set, std::int64_t at) {
-    if (set.size() == 1 || set[1].begin > at) return set.begin() + 1;
-    return std::ranges::upper_bound(set, at, {}, &Chunk::begin);
+  static const Chunk* first_above(Remainder set, std::int64_t at) {
+    const Chunk* const second = set.first + 1;
+    if (second == set.past || second->begin > at) return second;
+    return std::ranges::upper_bound(second + 1, set.past, at, {}, &Chunk::begin);
   }
 
   std::int64_t allowance_;
@@ -142,7 +152,7 @@ class GapFinder {
   std::int64_t height_ = 0;
   std::int64_t last_offset_ = 0;
   std::optional<Chunk> best_;
-  Sets sets_;  // what is left of each, none empty
+  Sets sets_;  // reused by each search
 };
 
 // Two ranges overlap only if one holds the other's start, so a clock of starts is enough.

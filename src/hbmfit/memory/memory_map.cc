@@ -56,9 +56,18 @@ MemoryMap predict(const Program& program, const Analysis& analysis, Backend back
   }
 
   map.ranges.resize(allocations.size());
+  const auto home_of = [&](Id buffer) {
+    return allocation_of[lodgings[buffer] == no_id ? buffer : lodgings[buffer]];
+  };
+  std::vector<Id> counts(allocations.size());
+  for (const Value& value : values.values) ++counts[home_of(value.buffer)];
+  for (std::size_t allocation = 0; allocation < counts.size(); ++allocation) {
+    allocations[allocation].values.reserve(counts[allocation]);
+    map.ranges[allocation].reserve(counts[allocation]);
+  }
   for (std::size_t id = 0; id < values.values.size(); ++id) {
     const auto& [part, step, buffer] = values.values[id];
-    const Id allocation = allocation_of[lodgings[buffer] == no_id ? buffer : lodgings[buffer]];
+    const Id allocation = home_of(buffer);
     allocations[allocation].values.push_back(
         {schedule.places[step], index_of(*part), part->size, offsets[buffer]});
     map.ranges[allocation].push_back(ranges[id]);

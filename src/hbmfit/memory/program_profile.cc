@@ -118,6 +118,7 @@ std::string sharding_in_words(const Instruction& instruction) {
 std::vector<Buffer> lasting_buffers(const Program& program, const Lineage& lineage,
                                     const MemoryMap& map, Coverage coverage) {
   std::vector<Buffer> buffers;
+  buffers.reserve(map.ranges.size());
   for (std::size_t a = 0; a < map.ranges.size(); ++a) {
     const Allocation& allocation = map.assignment.allocations[a];
     if (allocation.space != 0 || !(allocation.parameter || allocation.is_live_out)) continue;

@@ -16,12 +16,16 @@ class Replay {
         values_(values),
         ranges_(ranges),
         sharing_(sharing),
-        buffers_(buffers),
-        states_(buffers.size()) {}
+        positions_(values.buffers.size(), no_id),
+        states_(buffers.size()) {
+    for (Id position = 0; position < std::ssize(buffers); ++position)
+      positions_[buffers[position]] = position;
+  }
 
   void run(std::vector<Id> births) {
     std::ranges::sort(births, {},
                       [&](Id id) { return std::tuple(ranges_[id].first, ranges_[id].last, id); });
+    blocks_.reserve(states_.size());
     for (const Id value : births) {
       free_before(ranges_[value].first);
       allocate(value);
@@ -44,10 +48,8 @@ class Replay {
 
   // Null if the value is not in this heap.
   State* state_of(Id value) {
-    const Id buffer = values_.values[value].buffer;
-    const auto found = std::ranges::lower_bound(buffers_, buffer);
-    return found == buffers_.end() || *found != buffer ? nullptr
-                                                       : &states_[found - buffers_.begin()];
+    const Id position = positions_[values_.values[value].buffer];
+    return position == no_id ? nullptr : &states_[position];
   }
 
   bool is_alone(Id value) const { return values_.buffers[values_.values[value].buffer].count == 1; }
@@ -111,8 +113,8 @@ class Replay {
   const Values& values_;
   const std::vector<LiveRange>& ranges_;
   SharingRules& sharing_;
-  std::span<const Id> buffers_;
-  std::vector<State> states_;  // as buffers_
+  std::vector<Id> positions_;  // by buffer, among those of this heap
+  std::vector<State> states_;  // by position
   std::vector<HeapBlock> blocks_;
   std::vector<Founder> founders_;  // as blocks_
   std::priority_queue<Death, std::vector<Death>, std::greater<>> deaths_;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <limits>
 
 namespace hbmfit::memory {
 namespace {
@@ -21,43 +20,38 @@ Vacancies::Vacancies(std::int32_t last_step, Id allocations)
       roots_(last_step + 2, no_id) {}
 
 void Vacancies::add(Id allocation, LiveRange vacancy) {
-  Id& root = roots_[roundest(vacancy)];
-  root = set(root, width_, allocation, &vacancy);
+  set(roundest(vacancy), allocation, vacancy);
 }
 
 void Vacancies::remove(Id allocation, LiveRange vacancy) {
-  Id& root = roots_[roundest(vacancy)];
-  root = set(root, width_, allocation, nullptr);
+  set(roundest(vacancy), allocation, nothing);
 }
 
-// Gives the node that replaces `node`, or no_id if nothing is left under it.
-Id Vacancies::set(Id node, Id width, Id allocation, const LiveRange* vacancy) {
-  Node updated = node == no_id ? Node{} : nodes_[node];
-  updated.hull = {std::numeric_limits<std::int32_t>::max(), -1};
-  if (width > 1) {
-    Id& side = updated.children[(allocation & (width / 2)) == 0 ? 0 : 1];
-    side = set(side, width / 2, allocation, vacancy);
-    for (const Id child : updated.children) {
-      if (child == no_id) continue;
-      updated.hull = {std::min(updated.hull.first, nodes_[child].hull.first),
-                      std::max(updated.hull.last, nodes_[child].hull.last)};
-    }
-  } else if (vacancy != nullptr) {
-    updated.hull = *vacancy;
-  }
-  if (updated.hull.last < 0) {
-    if (node != no_id) unused_.push_back(node);
-    return no_id;
-  }
-  if (node == no_id && unused_.empty()) {
-    node = static_cast<Id>(nodes_.size());
+void Vacancies::set(std::uint32_t step, Id allocation, LiveRange vacancy) {
+  // The link is written first, since a new node may move the one that holds it.
+  const auto follow = [&](Id& link) {
+    if (link != no_id) return link;
+    const Id fresh = link = static_cast<Id>(nodes_.size());
     nodes_.emplace_back();
-  } else if (node == no_id) {
-    node = unused_.back();
-    unused_.pop_back();
+    return fresh;
+  };
+  std::array<Id, 32> path{};
+  std::size_t depth = 0;
+  Id node = follow(roots_[step]);
+  for (Id bit = width_ / 2; bit > 0; bit /= 2) {
+    path[depth++] = node;
+    node = follow(nodes_[node].children[(allocation & bit) == 0 ? 0 : 1]);
   }
-  nodes_[node] = updated;
-  return node;
+  nodes_[node].hull = vacancy;
+  while (depth > 0) {
+    Node& parent = nodes_[path[--depth]];
+    const Id sibling = parent.children[parent.children[0] == node ? 1 : 0];
+    const LiveRange other = sibling == no_id ? nothing : nodes_[sibling].hull;
+    vacancy = {std::min(vacancy.first, other.first), std::max(vacancy.last, other.last)};
+    if (parent.hull.first == vacancy.first && parent.hull.last == vacancy.last) return;
+    parent.hull = vacancy;
+    node = path[depth];
+  }
 }
 
 Id Vacancies::highest_with_room(LiveRange range, Id below) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <limits>
 #include <vector>
 
 #include "hbmfit/memory/memory_map.h"
@@ -25,18 +26,20 @@ class Vacancies {
   Id highest_with_room(LiveRange range, Id below) const;
 
  private:
+  static constexpr LiveRange nothing = {std::numeric_limits<std::int32_t>::max(), -1};
+
+  // One that empties stays, since the same step nearly always gets what is left of the vacancy.
   struct Node {
-    LiveRange hull;
+    LiveRange hull = nothing;
     std::array<Id, 2> children = {no_id, no_id};
   };
 
-  Id set(Id node, Id width, Id allocation, const LiveRange* vacancy);
+  void set(std::uint32_t step, Id allocation, LiveRange vacancy);
   void search(Id node, Id low, Id width, LiveRange range, Id below, Id& best) const;
 
   Id width_;
   std::vector<Id> roots_;  // by step, plus one
   std::vector<Node> nodes_;
-  std::vector<Id> unused_;
 };
 
 }  // namespace hbmfit::memory

@@ -31,12 +31,14 @@ std::size_t end_of_string(std::string_view text, std::size_t at) {
 }
 
 std::size_t find_outside_brackets(std::string_view text, std::size_t from, std::string_view stops) {
+  const auto kind_of = [](char c) { return kinds[static_cast<unsigned char>(c)]; };
   const char* const bytes = text.data();
-  const Kind* const kind_of = kinds.data();
   std::size_t depth = 0;
   for (std::size_t at = from; at < text.size(); ++at) {
-    const Kind kind = kind_of[static_cast<unsigned char>(bytes[at])];
-    if (kind == plain) continue;
+    // Unlike the one in std::ranges, this search is unrolled.
+    at = std::find_if(bytes + at, bytes + text.size(), kind_of) - bytes;
+    if (at == text.size()) break;
+    const Kind kind = kind_of(bytes[at]);
     if (kind == quote) {
       at = std::min(end_of_string(text, at), text.size()) - 1;
     } else if (kind == separator) {

@@ -40,16 +40,21 @@ constexpr int most_scalars = 16;
 template <typename Passes>
 void spread(const ValueGraph::Edges& edges, Marks mask, std::vector<Marks>& marks, Passes passes) {
   std::vector<Id> pending;
-  for (Id node = 0; node < std::ssize(marks); ++node) {
-    if ((marks[node] & mask) != 0) pending.push_back(node);
-  }
-  while (!pending.empty()) {
-    const Id from = pending.back();
-    pending.pop_back();
+  const auto pass_on = [&](Id from) {
+    const Marks passed = marks[from] & mask;
     for (const Id to : edges_of(edges, from)) {
-      if ((marks[from] & mask & ~marks[to]) == 0 || !passes(from, to)) continue;
-      marks[to] |= marks[from] & mask;
+      if ((passed & ~marks[to]) == 0 || !passes(from, to)) continue;
+      marks[to] |= passed;
       pending.push_back(to);
+    }
+  };
+  for (auto node = static_cast<Id>(marks.size()); node-- > 0;) {
+    if ((marks[node] & mask) == 0) continue;
+    pass_on(node);
+    while (!pending.empty()) {
+      const Id from = pending.back();
+      pending.pop_back();
+      pass_on(from);
     }
   }
 }
@@ -74,15 +79,13 @@ bool is_product(const Instruction& instruction) {
 }
 
 bool only_moves(std::string_view opcode) {
-  static const std::set<std::string_view> moves = {
-      "bitcast",     "bitcast-convert",   "call",
-      "conditional", "convert",           "copy",
-      "copy-done",   "copy-start",        "dynamic-slice",
-      "fusion",      "get-tuple-element", "opt-barrier",
-      "pad",         "parameter",         "reshape",
-      "slice",       "transpose",         "tuple",
-      "while"};
-  return moves.contains(opcode);
+  static constexpr auto moves = std::to_array<std::string_view>(
+      {"bitcast", "bitcast-convert", "call", "conditional", "convert", "copy", "copy-done",
+       "copy-start", "dynamic-slice", "fusion", "get-tuple-element", "opt-barrier", "pad",
+       "parameter", "reshape", "slice", "transpose", "tuple", "while"});
+  return std::ranges::any_of(moves, [opcode](std::string_view move) {
+    return move.size() == opcode.size() && move.front() == opcode.front() && move == opcode;
+  });
 }
 
 bool is_weightlike(const Shape& shape) {
@@ -90,12 +93,15 @@ bool is_weightlike(const Shape& shape) {
          shape.type.name != "pred";
 }
 
-std::optional<Role> role_in_name(std::string_view op_name) {
-  std::string path = lower(op_name);
+// "params['Dense_0']" is " params  dense     ".
+std::string spaced_words(std::string_view op_name) {
+  std::string path = ' ' + lower(op_name) + ' ';
   std::ranges::replace_if(path, [](char c) { return !is_letter(c); }, ' ');
-  path = ' ' + path + ' ';
-  if (names_optimizer_state(op_name) || contains_any(path, {" mu ", " nu ", " opt "}))
-    return Role::optimizer_state;
+  return path;
+}
+
+std::optional<Role> role_in_words(std::string_view path) {
+  if (contains_any(path, {" mu ", " nu ", " opt "})) return Role::optimizer_state;
   if (contains_any(path, {"cache", " kv "})) return Role::kv_cache;
   if (contains_any(path, {" params ", " weight", " kernel ", " model ", " bias "}) ||
       path.starts_with(" w "))
@@ -197,6 +203,14 @@ void classify_arguments(const Program& program, Lineage& lineage) {
   }
   const bool returns_state = returned >= 2 && returned * 2 > arrays;
 
+  // Without their numbers, the paths of every layer are the same.
+  std::map<std::string, std::optional<Role>> roles;
+  const auto role_in_name = [&](std::string_view op_name) -> std::optional<Role> {
+    if (names_optimizer_state(op_name)) return Role::optimizer_state;
+    const auto [known, is_new] = roles.try_emplace(spaced_words(op_name));
+    if (is_new) known->second = role_in_words(known->first);
+    return known->second;
+  };
   for (Argument& argument : lineage.arguments) {
     const auto& [instruction, shape] = graph.nodes[argument.node];
     const bool is_used = (lineage.marks[argument.node] & feeds_product) != 0;

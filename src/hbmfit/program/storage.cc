@@ -9,7 +9,7 @@ namespace hbmfit {
 std::string_view Storage::copy(std::string_view text) {
   if (text.empty()) return {};
   auto* const kept = static_cast<char*>(arena_.allocate(text.size(), 1));
-  std::ranges::copy(text, kept);
+  text.copy(kept, text.size());
   return {kept, text.size()};
 }
 

@@ -29,10 +29,11 @@ struct Summary {
 };
 
 std::vector<const Instruction*> parameters_of(const Computation& computation) {
+  const auto is_parameter = [](const Instruction& i) { return i.opcode == "parameter"; };
   std::vector<const Instruction*> parameters(
-      std::ranges::count(computation.instructions, "parameter", &Instruction::opcode));
+      std::ranges::count_if(computation.instructions, is_parameter));
   for (const Instruction& instruction : computation.instructions) {
-    if (instruction.opcode != "parameter") continue;
+    if (!is_parameter(instruction)) continue;
     if (instruction.number < 0 || instruction.number >= std::ssize(parameters) ||
         parameters[instruction.number] != nullptr) {
       refuse(instruction, "has a parameter number that is out of range, or used twice");

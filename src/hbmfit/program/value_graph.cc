@@ -32,14 +32,15 @@ struct Run {
 class EdgeList {
  public:
   EdgeList(const Program& program, const ValueGraph& graph) : program_(program), graph_(graph) {
-    parameters_.resize(program.computations.size());
+    edges_.reserve(2 * graph.nodes.size());
     for (Id c = 0; c < std::ssize(program.computations); ++c) {
       const auto& instructions = program.computations[c].instructions;
+      first_parameter_.push_back(parameters_.size());
       for (Id i = 0; i < std::ssize(instructions); ++i) {
         if (instructions[i].opcode == "parameter") {
-          parameters_[c].resize(
-              std::max<std::size_t>(parameters_[c].size(), instructions[i].number + 1));
-          parameters_[c][instructions[i].number] = i;
+          const std::size_t at = first_parameter_[c] + instructions[i].number;
+          if (at >= parameters_.size()) parameters_.resize(at + 1);
+          parameters_[at] = i;
         } else {
           connect({c, i});
         }
@@ -58,7 +59,7 @@ class EdgeList {
     return run_of(computation, program_.computations[computation].root);
   }
   Run parameter_of(Id computation, std::size_t number) const {
-    return run_of(computation, parameters_[computation][number]);
+    return run_of(computation, parameters_[first_parameter_[computation] + number]);
   }
 
   void add(Id from, Id to) {
@@ -110,7 +111,8 @@ class EdgeList {
     } else {
       inputs_.clear();
       for (std::size_t i = 0; i < instruction.operands.size(); ++i) {
-        for (Id n = 0; n < operand(i).count; ++n) inputs_.push_back(operand(i).first + n);
+        const Run run = operand(i);
+        for (Id node = run.first; node < run.first + run.count; ++node) inputs_.push_back(node);
       }
       connect_plainly(opcode, result);
     }
@@ -135,7 +137,8 @@ class EdgeList {
 
   const Program& program_;
   const ValueGraph& graph_;
-  std::vector<std::vector<Id>> parameters_;
+  std::vector<Id> parameters_;                // by computation, then by number
+  std::vector<std::size_t> first_parameter_;  // by computation
   std::vector<std::pair<Id, Id>> edges_;
   std::vector<Id> inputs_;
 };

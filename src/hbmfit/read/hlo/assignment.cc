@@ -51,8 +51,7 @@ class Instructions {
     for (Id c = 0; c < std::ssize(program.computations); ++c) {
       const auto& instructions = program.computations[c].instructions;
       for (Id i = 0; i < std::ssize(instructions); ++i) {
-        names_.add(instructions[i].name, static_cast<Id>(places_.size()));
-        places_.push_back({c, i});
+        if (names_.add(instructions[i].name)) places_.push_back({c, i});
       }
     }
   }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -12,6 +13,7 @@
 #include "hbmfit/program/spelling.h"
 #include "hbmfit/program/storage.h"
 #include "hbmfit/read/hlo/hlo.h"
+#include "hbmfit/read/hlo/memo.h"
 #include "hbmfit/read/hlo/name_table.h"
 #include "hbmfit/read/hlo/source_tables.h"
 #include "hbmfit/read/hlo/statements.h"
@@ -20,12 +22,30 @@
 namespace hbmfit::hlo {
 namespace {
 
+using namespace std::string_view_literals;
+
 constexpr std::size_t npos = std::string_view::npos;
 
 // In the order that Instruction::callees has them.
 constexpr auto callee_keys = std::to_array<std::string_view>(
     {"calls", "to_apply", "condition", "body", "true_computation", "false_computation",
      "branch_computations", "called_computations", "select", "scatter"});
+
+constexpr std::string_view metadata_opening = " metadata={";
+constexpr std::string_view separator = ", ";  // of kept attributes
+
+// Of `shape opcode`.
+struct Operation {
+  const Shape* shape = nullptr;
+  std::string_view opcode;
+};
+
+// Of the metadata and the attributes after it, which are half of a dump.
+struct Annotations {
+  std::string_view op_name;
+  Id frame = no_id;
+  std::string kept;
+};
 
 std::string_view without_sigil(std::string_view name) {
   return name.substr(name.starts_with('%') ? 1 : 0);
@@ -155,9 +175,11 @@ class ModuleReader {
   void read_computation(std::string_view heading) {
     if (!heading.ends_with('{'))
       input_.fail(heading.substr(heading.size()), "expected the { that opens a computation");
-    if (heading.starts_with("ENTRY ")) heading = trim(heading.substr(heading.find(' ')));
-    Computation computation{
-        program_.storage->copy(without_sigil(heading.substr(0, heading.find_first_of(" ({"))))};
+    const bool is_entry = heading.starts_with("ENTRY ");
+    if (is_entry) heading = trim(heading.substr(heading.find(' ')));
+    const auto ends_name = [](char c) { return c == ' ' || c == '(' || c == '{'; };
+    Computation computation{program_.storage->copy(
+        without_sigil({heading.begin(), std::ranges::find_if(heading, ends_name)}))};
     if (computations_.find(computation.name) != no_id)
       input_.fail(heading, "a computation of this name is already defined");
 
@@ -180,8 +202,9 @@ class ModuleReader {
       read_instruction(statement);
     }
     computation.root = root.value_or(static_cast<Id>(instructions_.size() - 1));
-    computation.instructions = instructions_;
-    computations_.add(computation.name, static_cast<Id>(program_.computations.size()));
+    // The entry is large, and the last to need the list.
+    computation.instructions = is_entry ? std::exchange(instructions_, {}) : instructions_;
+    computations_.add(computation.name);
     program_.computations.push_back(std::move(computation));
   }
 
@@ -194,12 +217,34 @@ class ModuleReader {
     text.remove_prefix(name.size() + 3);
     Instruction& instruction = instructions_.emplace_back();
     instruction.name = storage.copy(without_sigil(name));
+    read_operation(text, instruction);
+    kept_.clear();
+    read_operands(text, instruction);
+    if (!text.empty()) read_attributes(text, instruction);
+    if (!kept_.empty()) instruction.attributes = storage.intern(kept_);
+    if (!values_.add(instruction.name))
+      input_.fail(name, "a value of this name is already defined");
+  }
 
+  // Takes `shape opcode(` off `text`.
+  void read_operation(std::string_view& text, Instruction& instruction) {
     // Only a tuple's shape has spaces in it.
     const std::string_view shape = text.substr(
         0, text.starts_with('(') ? find_outside_brackets(text, 0, " ") : text.find(' '));
+    const std::size_t open = text.find('(', shape.size());
+    const std::string_view phrase = text.substr(0, open);
+    const Operation* const known = open == npos || open == 0 ? nullptr : operations_.find(phrase);
+    const Operation operation = known != nullptr ? *known : parse_operation(text, shape);
+    if (known == nullptr) operations_.remember(phrase, operation);
+    instruction.shape = operation.shape;
+    instruction.opcode = operation.opcode;
+    text.remove_prefix(open + 1);
+  }
+
+  Operation parse_operation(std::string_view text, std::string_view shape) {
+    Operation operation;
     try {
-      instruction.shape = storage.shape(shape);
+      operation.shape = program_.storage->shape(shape);
     } catch (const Error& error) {
       input_.fail(shape, fmt::format("expected a shape; in it, {}", error.what()));
     }
@@ -208,14 +253,8 @@ class ModuleReader {
         std::ranges::find_if(text, [](char c) { return c == '(' || c == ' '; }) - text.begin();
     if (open == 0 || !text.substr(open).starts_with('('))
       input_.fail(text, "expected an operation and its operands");
-    instruction.opcode = storage.intern(text.substr(0, open));
-    text.remove_prefix(open + 1);
-    kept_.clear();
-    read_operands(text, instruction);
-    read_attributes(text, instruction);
-    instruction.attributes = storage.intern(kept_);
-    if (!values_.add(instruction.name, static_cast<Id>(instructions_.size() - 1)))
-      input_.fail(name, "a value of this name is already defined");
+    operation.opcode = program_.storage->intern(text.substr(0, open));
+    return operation;
   }
 
   // Takes them, and their closing bracket, off `text`.
@@ -224,7 +263,7 @@ class ModuleReader {
     const bool has_literal = is_parameter || instruction.opcode == "constant";
     ids_.clear();
     for (bool is_last = false; !is_last;) {
-      const std::size_t end = find_outside_brackets(text, 0, has_literal ? "" : ",");
+      const std::size_t end = find_outside_brackets(text, 0, has_literal ? ""sv : ","sv);
       if (end == text.size()) input_.fail(text.substr(end), "expected )");
       const std::string_view operand = text.substr(0, end);
       is_last = text[end] != ',';
@@ -243,44 +282,70 @@ class ModuleReader {
   }
 
   void read_attributes(std::string_view text, Instruction& instruction) {
-    if (text.empty()) return;
-    if (!trim(text).starts_with(',') && !trim(text).starts_with('/'))
+    const std::string_view list = trim(text);
+    if (!list.starts_with(',') && !list.starts_with('/'))
       input_.fail(text, "expected a comma, or the end of the line");
-    text = trim(text).substr(trim(text).starts_with(',') ? 1 : 0);
+    text = list.substr(list.starts_with(',') ? 1 : 0);
     callee_names_.clear();
-    while (!text.empty()) {
-      // Half of a dump is metadata, so it is read in one pass.
-      if (constexpr std::string_view opening = " metadata={"; text.starts_with(opening)) {
-        const std::size_t end =
-            sources_.read_metadata(text.substr(opening.size() - 1), instruction);
-        if (end == npos) input_.fail(text.substr(1), "expected metadata to end in }");
-        text.remove_prefix(std::min(opening.size() + end + 1, text.size()));
-        continue;
-      }
-      const auto [key, value] = next_attribute(text);
-      if (!key.empty() && !key.starts_with('/') && !is_closed(value))
-        input_.fail(key, "expected key=value, with its brackets and strings closed");
-      if (key == "metadata") {
-        sources_.read_metadata(value, instruction);
-      } else if (key == "backend_config") {
-        keep_settings(value);
-      } else if (key == "index" && instruction.opcode == "get-tuple-element") {
-        instruction.number = integer(value, "an element's index");
-      } else if (const auto* const at = std::ranges::find(callee_keys, key);
-                 at != callee_keys.end()) {
-        callee_names_.emplace_back(at - callee_keys.begin(), value);
-      } else if (!value.empty()) {
-        keep(key, value);
-      }
-    }
+    while (!text.empty() && !text.starts_with(metadata_opening)) read_attribute(text, instruction);
+    if (!text.empty()) read_annotations(text, instruction);
+    if (callee_names_.empty()) return;
     ids_.clear();
     std::ranges::sort(callee_names_);
     for (const auto& [order, names] : callee_names_) read_callees(names);
     instruction.callees = program_.storage->copy(ids_);
   }
 
+  void read_annotations(std::string_view text, Instruction& instruction) {
+    if (const Annotations* const known = annotations_.find(text)) {
+      instruction.op_name = known->op_name;
+      instruction.frame = known->frame;
+      if (!known->kept.empty()) start_keeping().append(known->kept);
+      return;
+    }
+    bool is_common = instruction.op_name.empty() && instruction.frame == no_id;
+    const std::size_t start = kept_.empty() ? 0 : kept_.size() + separator.size();
+    for (std::string_view rest = text; !rest.empty();)
+      is_common = read_attribute(rest, instruction) && is_common;
+    if (is_common) {
+      annotations_.remember(text, {instruction.op_name, instruction.frame,
+                                   kept_.substr(std::min(start, kept_.size()))});
+    }
+  }
+
+  // Takes one off `text`. Gives false if its meaning is more than Annotations can hold.
+  bool read_attribute(std::string_view& text, Instruction& instruction) {
+    if (text.starts_with(metadata_opening)) {  // in one pass, since it is long
+      const std::size_t end =
+          sources_.read_metadata(text.substr(metadata_opening.size() - 1), instruction);
+      if (end == npos) input_.fail(text.substr(1), "expected metadata to end in }");
+      text.remove_prefix(std::min(metadata_opening.size() + end + 1, text.size()));
+      return true;
+    }
+    const auto [key, value] = next_attribute(text);
+    if (!key.empty() && !key.starts_with('/') && !is_closed(value))
+      input_.fail(key, "expected key=value, with its brackets and strings closed");
+    if (key == "metadata") {
+      sources_.read_metadata(value, instruction);
+    } else if (key == "backend_config") {
+      keep_settings(value);
+    } else if (key == "index" && instruction.opcode == "get-tuple-element") {
+      instruction.number = integer(value, "an element's index");
+    } else if (const auto* const at = std::ranges::find(callee_keys, key);
+               at != callee_keys.end()) {
+      callee_names_.emplace_back(at - callee_keys.begin(), value);
+      return false;
+    } else if (!value.empty()) {
+      keep(key, value);
+    }
+    return key != "index";
+  }
+
+  std::string& start_keeping() { return kept_.empty() ? kept_ : kept_.append(separator); }
+
   void keep(std::string_view key, std::string_view value) {
-    kept_.append(kept_.empty() ? "" : ", ").append(key).append("=").append(value);
+    start_keeping().append(key) += '=';
+    kept_.append(value);
   }
 
   void keep_settings(std::string_view config) {
@@ -312,6 +377,8 @@ class ModuleReader {
   std::string boundary_layout_;
   NameTable computations_;
   NameTable values_;
+  Memo<Operation> operations_;
+  Memo<Annotations> annotations_;
   // Reused, to spare an allocation for each instruction.
   std::vector<Instruction> instructions_;
   std::vector<Id> ids_;

@@ -12,15 +12,27 @@
 
 namespace hbmfit::hlo {
 
+void Statements::mend_line_ends(std::size_t from) {
+  if (!has_bare_returns_) {
+    const std::size_t end = std::min(buffer_.find('\r'), buffer_.find('\n'));
+    const std::size_t next = buffer_.find_first_not_of('\r', end);
+    if (next == std::string::npos) return;
+    has_bare_returns_ = buffer_[next] != '\n';
+    from = end;
+  }
+  if (*has_bare_returns_) std::ranges::replace(std::span(buffer_).subspan(from), '\r', '\n');
+}
+
 bool Statements::read_more() {
   buffer_.erase(0, start_);
   end_ -= start_;
   start_ = 0;
   // Doubling keeps the time linear when one statement is searched again after each read.
   const std::size_t held = buffer_.size();
-  buffer_.resize(held + std::max<std::size_t>(held, 256 << 10));
+  buffer_.resize(held + std::max<std::size_t>(held, 64 << 10));
   const std::size_t count = stream_.read(std::span(buffer_).subspan(held));
   buffer_.resize(held + count);
+  mend_line_ends(held);
   bytes_read_ += static_cast<std::int64_t>(count);
   if (bytes_read_ > limits::program_bytes) {
     throw Error(fmt::format("is longer than the limit of {} for a program",
@@ -35,22 +47,22 @@ std::optional<std::string_view> Statements::next_line() {
     lines_in_statement_ = 1;
     start_ = end_;
     std::size_t newline = 0;
-    while ((newline = buffer_.find('\n', start_)) == std::string::npos && read_more()) {
+    while ((newline = std::string_view(buffer_).find('\n', start_)) == std::string::npos &&
+           read_more()) {
     }
     end_ = newline == std::string::npos ? buffer_.size() : newline + 1;
     if (start_ == end_) return std::nullopt;
-    const std::string_view line = trim(std::string_view(buffer_).substr(start_, end_ - start_));
-    if (!line.empty()) return line;
+    current_ = trim(std::string_view(buffer_).substr(start_, end_ - start_));
+    if (!current_.empty()) return current_;
   }
 }
 
 std::string_view Statements::whole_statement() {
   // Nearly every statement is one line, which shows in how the next begins.
-  const std::string_view line = trim(std::string_view(buffer_).substr(start_, end_ - start_));
   const std::string_view next = std::string_view(buffer_).substr(end_);
-  if (!line.ends_with('{') &&
+  if (!current_.ends_with('{') &&
       (next.starts_with("  %") || next.starts_with("  ROOT ") || next.starts_with("}\n\n")))
-    return line;
+    return current_;
 
   std::size_t stop = 0;
   while ((stop = find_outside_brackets(buffer_, start_, "\n")) == buffer_.size()) {
@@ -65,7 +77,7 @@ std::string_view Statements::whole_statement() {
     lines_in_statement_ =
         std::ranges::count(std::string_view(buffer_).substr(start_, end_ - start_), '\n');
   }
-  return trim(std::string_view(buffer_).substr(start_, end_ - start_));
+  return current_ = trim(std::string_view(buffer_).substr(start_, end_ - start_));
 }
 
 void Statements::fail(std::string_view where, std::string_view problem) const {

@@ -29,14 +29,17 @@ class Statements {
 
  private:
   bool read_more();
+  void mend_line_ends(std::size_t from);
 
   Stream& stream_;
   std::string buffer_;
-  std::size_t start_ = 0;  // of the current line, in the buffer
-  std::size_t end_ = 0;    // and just past it
+  std::string_view current_;  // the line, trimmed
+  std::size_t start_ = 0;     // of the current line, in the buffer
+  std::size_t end_ = 0;       // and just past it
   std::int64_t line_ = 1;
   std::int64_t lines_in_statement_ = 0;
   std::int64_t bytes_read_ = 0;
+  std::optional<bool> has_bare_returns_;  // as its line ends; known once the first line has ended
 };
 
 }  // namespace hbmfit::hlo
