@@ -87,10 +87,11 @@ ProgramChanges given_changes(const ProgramJob& job, const Target& target) {
     throw Error("give --batch or --per-device-batch, not both");
   if (options.batch) changes.batch = read_argument("--batch", *options.batch, parse_count);
   if (options.per_device_batch) {
+    compiler::Graph remeshed = job.lowered.graph;
+    if (changes.mesh) remeshed.signature.mesh = *changes.mesh;
     changes.batch = checked_multiply(
         read_argument("--per-device-batch", *options.per_device_batch, parse_count),
-        changes.mesh ? product(changes.mesh->sizes)
-                     : devices.value_or(job.lowered.graph.signature.devices));
+        job.lowered.batch ? batch_ways(job.lowered, remeshed) : 1);
   }
   for (const std::string& list : options.donate) {
     for (const std::string_view name : split(list, ',')) changes.donate.emplace_back(trim(name));
@@ -113,7 +114,8 @@ void warn_of_mesh(const ProgramJob& job, const compiler::Graph& graph, const Tar
   if (target.hardware.backend == Backend::unknown) report.warnings.emplace_back(assumes_gpu);
   const Mesh& mesh = graph.signature.mesh;
   const std::uint32_t used = used_axes(graph);
-  for (std::size_t axis = 0; job.options.mesh && axis < mesh.sizes.size(); ++axis) {
+  for (std::size_t axis = 0; mesh != job.lowered.graph.signature.mesh && axis < mesh.sizes.size();
+       ++axis) {
     if (mesh.sizes[axis] > 1 && ((used >> axis) & 1U) == 0) {
       report.warnings.push_back(fmt::format(
           "Nothing is sharded along '{}', so its devices all do the same work. See `--shard`.",
@@ -174,6 +176,7 @@ void measure_fixes(const ProgramJob& job, const Target& target, const ProgramCha
         for (std::string& name : donatable_arguments(job.lowered))
           changes.donate.push_back(std::move(name));
       } else if (fix.change.action == Action::accumulate_gradients) {
+        if (job.lowered.batch && !job.lowered.batch->coupling.empty()) return true;
         changes.grad_accum *= fix.change.factor;
       } else if (fix.change.action == Action::smaller_batch && job.lowered.batch) {
         changes.batch = std::max<std::int64_t>(

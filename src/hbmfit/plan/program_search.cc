@@ -69,12 +69,29 @@ void add_meshes(Mesh& mesh, std::span<const std::size_t> axes, std::int64_t left
 }
 
 // Those most like the program's own come first. Only the axes that it uses are varied, and of
-// those the ones that it has given devices, if there are any.
+// those the ones that it has given devices, if there are any. A shard_map's stay as they are.
 std::vector<Mesh> meshes_over(const Lowered& lowered, std::int64_t devices) {
   constexpr std::size_t most_axes = 5;
   const Mesh& own = lowered.graph.signature.mesh;
   if (own.sizes.empty()) return {devices == 1 ? own : Mesh{{devices}, {"data"}}};
-  const std::uint32_t used = used_axes(lowered.graph);
+  std::uint32_t used = used_axes(lowered.graph);
+  Mesh mesh{MeshSizes(own.sizes.size(), 1), own.names};
+  for (std::size_t axis = 0; axis < own.sizes.size(); ++axis) {
+    const auto is_manual = [&](const Node& node) {
+      return node.spec != nullptr && ((node.spec->manual >> axis) & 1U) != 0;
+    };
+    if (std::ranges::none_of(lowered.graph.nodes, is_manual)) continue;
+    used &= ~(1U << axis);
+    mesh.sizes[axis] = own.sizes[axis];
+  }
+  const std::int64_t fixed = product(mesh.sizes);
+  if (devices == fixed || (used == 0 && fixed > 1 && devices > fixed)) return {mesh};
+  if (devices % fixed != 0) {
+    throw Error(
+        fmt::format("the program is written for {} devices, with shard_map or pmap, and the "
+                    "hardware has {}; lower it again for those",
+                    fixed, devices));
+  }
   std::vector<std::size_t> axes;
   for (const std::int64_t least : {2, 1}) {
     for (std::size_t axis = 0; axis < own.sizes.size() && axes.size() < most_axes; ++axis) {
@@ -84,8 +101,7 @@ std::vector<Mesh> meshes_over(const Lowered& lowered, std::int64_t devices) {
   }
   if (axes.empty()) axes.push_back(0);
   std::vector<Mesh> meshes;
-  Mesh mesh{MeshSizes(own.sizes.size(), 1), own.names};
-  add_meshes(mesh, axes, devices, meshes);
+  add_meshes(mesh, axes, devices / fixed, meshes);
   std::ranges::stable_sort(meshes, {}, [&](const Mesh& other) {
     double distance = 0;
     for (std::size_t axis = 0; axis < own.sizes.size(); ++axis)
@@ -227,7 +243,9 @@ class Climber {
 
   // The fewest steps, of those that about halve the last.
   void accumulate(Step& step) {
-    if (!may_accumulate_ || !lowered_.batch) return;
+    if (!may_accumulate_ || !lowered_.batch || !lowered_.batch->coupling.empty() ||
+        !lowered_.batch->doubt.empty())
+      return;
     ProgramChanges changes = step.candidate.changes;
     const std::int64_t each = changes.batch.value_or(lowered_.batch->size) /
                               batch_ways(lowered_, changed(lowered_, changes).graph);
@@ -367,9 +385,13 @@ std::int64_t batch_ways(const Lowered& lowered, const Graph& changed) {
 
 std::vector<std::string> donatable_arguments(const Lowered& lowered) {
   const compiler::Signature& signature = lowered.graph.signature;
+  double all = 0;
+  for (const Id id : lowered.graph.blocks[0].parameters) all += bytes_of(lowered.graph[id]);
   return names_for(lowered, [&](std::size_t i) {
     const Id result = lowered.arguments[i].result;
-    return result != no_id && !signature.donors[i] && signature.aliases[result] == no_id;
+    const bool matters = is_state(lowered.arguments[i].role) ||
+                         bytes_of(argument_at(lowered.graph, i)) >= all * least_gain;
+    return matters && result != no_id && !signature.donors[i] && signature.aliases[result] == no_id;
   });
 }
 

@@ -73,6 +73,32 @@ void add_spreading(const std::vector<std::string>& targets, std::string_view axe
                : "jax.jit(step, in_shardings=..., out_shardings=...)  # the same for both");
 }
 
+void add_accumulation(const Lowered& lowered, std::int64_t parts, std::vector<std::string>& lines) {
+  const std::int64_t axis = lowered.batch->seeds[0].number;
+  lines.push_back(
+      axis == 0
+          ? fmt::format("split = lambda x: x.reshape(-1, {}, *x.shape[1:]).swapaxes(0, 1)", parts)
+          : fmt::format("split = lambda x: jnp.stack(jnp.split(x, {}, axis={}))", parts, axis));
+  if (!lowered.is_training) {
+    lines.emplace_back("results = jax.lax.map(forward, jax.tree.map(split, batch))");
+    return;
+  }
+  lines.push_back(
+      fmt::format("add = lambda total, part: (jax.tree.map(lambda t, g: t + g / {}, total, "
+                  "grad(params, part)), None)  # for a mean loss",
+                  parts));
+  lines.emplace_back(
+      "grads, _ = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, params), jax.tree.map(split, "
+      "batch))");
+}
+
+bool has_own_kernel(const compiler::Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const compiler::Node& node) {
+    return node.op == compiler::Op::kernel &&
+           contains_any(node.text, {"tpu_custom_call", "mosaic", "triton"});
+  });
+}
+
 }  // namespace
 
 Setup setup_of(const Lowered& lowered, const compiler::Graph& changed,
@@ -125,6 +151,9 @@ std::vector<std::string> lines_to_paste(const Lowered& lowered, const ProgramCha
   const Mesh mesh = changes.mesh.value_or(lowered.graph.signature.mesh);
   std::vector<std::string> lines;
   if (mesh != lowered.graph.signature.mesh) lines.push_back(mesh_line(mesh, is_torch));
+  if (lowered.graph.signature.devices == 1 && product(mesh.sizes) > 1 &&
+      has_own_kernel(lowered.graph))
+    lines.emplace_back("# A Pallas kernel is not partitioned for you: wrap its call in shard_map.");
   if (changes.batch && lowered.batch && *changes.batch != lowered.batch->size)
     lines.push_back(fmt::format("batch_size = {}", *changes.batch));
   std::vector<std::string> spread;
@@ -142,7 +171,7 @@ std::vector<std::string> lines_to_paste(const Lowered& lowered, const ProgramCha
       continue;
     }
     const ConstraintSetup value = constraint_of(lowered, rule, mesh);
-    lines.push_back(fmt::format("# x is the {} of {}", to_string(value.shape),
+    lines.push_back(fmt::format("# x is what is now the {} of {}", to_string(value.shape),
                                 value.source.empty() ? target : value.source));
     lines.push_back(
         is_torch ? placed("x", spec, true)
@@ -162,16 +191,10 @@ std::vector<std::string> lines_to_paste(const Lowered& lowered, const ProgramCha
                           join_words(changes.donate, "and")));
   }
   if (changes.grad_accum > 1 && is_torch) {
-    lines.push_back(
-        fmt::format("for part in batch.chunk({}): ...; torch_xla.sync()", changes.grad_accum));
+    lines.push_back(fmt::format("for part in batch.chunk({}, dim={}): ...; torch_xla.sync()",
+                                changes.grad_accum, lowered.batch->seeds[0].number));
   } else if (changes.grad_accum > 1) {
-    lines.push_back(fmt::format(
-        "parts = jax.tree.map(lambda x: x.reshape(-1, {}, *x.shape[1:]).swapaxes(0, 1), batch)",
-        changes.grad_accum));
-    lines.emplace_back(lowered.is_training
-                           ? "grads, _ = jax.lax.scan(lambda total, part: (jax.tree.map(jnp.add, "
-                             "total, grad(params, part)), None), zeros, parts)"
-                           : "results = jax.lax.map(forward, parts)");
+    add_accumulation(lowered, changes.grad_accum, lines);
   }
   return lines;
 }

@@ -46,15 +46,20 @@ std::string duration(double seconds) {
 
 std::vector<std::string> facts_of(const Setup& setup) {
   std::vector<std::string> facts;
-  if (product(setup.mesh.sizes) > 1) facts.push_back("mesh " + to_string(setup.mesh));
+  Mesh split;
+  for (std::size_t axis = 0; axis < setup.mesh.sizes.size(); ++axis) {
+    if (setup.mesh.sizes[axis] == 1 && !setup.mesh.names.empty()) continue;
+    split.sizes.push_back(setup.mesh.sizes[axis]);
+    if (!setup.mesh.names.empty()) split.names.push_back(setup.mesh.names[axis]);
+  }
+  if (product(split.sizes) > 1) facts.push_back("mesh " + to_string(split));
   if (setup.batch) {
     facts.push_back(fmt::format("batch {}{}", *setup.batch,
                                 setup.batch_axis.empty() ? "" : " along " + setup.batch_axis));
     if (setup.per_device_batch && *setup.per_device_batch != static_cast<double>(*setup.batch))
       facts.push_back(fmt::format("{:g} on each device", *setup.per_device_batch));
   }
-  if (setup.grad_accum > 1)
-    facts.push_back(fmt::format("in {} accumulation steps", setup.grad_accum));
+  if (setup.grad_accum > 1) facts.push_back(fmt::format("in {} microbatches", setup.grad_accum));
   if (setup.step_seconds)
     facts.push_back(fmt::format("{} a step at best", duration(*setup.step_seconds)));
   return facts;
@@ -80,7 +85,7 @@ void add_plans(const Report& report, Outline& outline) {
     plans.conclusion += fmt::format(" The largest batch that fits is {}.", *search.largest_batch);
   if (!search.obstacle.empty()) plans.introduction = search.obstacle;
   outline.headline =
-      fmt::format("Best plan{}: {}. {}",
+      fmt::format("{}{}: {}. {}", slices_differ ? "One way" : "Best plan",
                   slice_of(best.hardware).empty() ? "" : " on " + slice_of(best.hardware),
                   best.summary, outline.headline);
   outline.main_cause.clear();

@@ -9,6 +9,7 @@
 #include "hbmfit/program/lineage.h"
 #include "hbmfit/program/source_line.h"
 #include "hbmfit/transform/compiler/import.h"
+#include "hbmfit/transform/microbatch.h"
 
 namespace hbmfit {
 namespace {
@@ -119,39 +120,84 @@ bool reaches_state(const Lowered& lowered, const BatchAxis& axis) {
   });
 }
 
-// Of the axes that lead an argument, the one that most of the program has.
-std::optional<BatchAxis> infer_batch(const Lowered& lowered, const compiler::Rules& rules) {
+// The leading axis of each input, or the next where a loop runs over that; failing any input, of
+// each argument.
+std::vector<BatchAxis> candidate_axes(const Lowered& lowered, const compiler::Rules& rules) {
   constexpr std::size_t most_tried = 12;
   const Graph& graph = lowered.graph;
   std::vector<BatchAxis> axes;
   for (const bool only_inputs : {true, false}) {
     for (const Id id : graph.blocks[0].parameters) {
-      if (graph[id].dims.empty() || graph[id].dims[0] == 0 || axes.size() == most_tried ||
-          (only_inputs && lowered.arguments[graph[id].number].role != Role::inputs) ||
-          std::ranges::any_of(axes,
-                              [&](const BatchAxis& axis) { return reaches(axis.reach, {id, 0}); }))
+      const compiler::Dims dims = graph[id].dims;
+      const bool is_key = graph[id].type.name == "u32" && dims.size() == 1 && dims[0] <= 4;
+      if (is_key || compiler::elements(dims) == 0 ||
+          (only_inputs && lowered.arguments[graph[id].number].role != Role::inputs))
         continue;
-      axes.push_back(axis_at(lowered, rules, {id, 0}));
+      for (std::int64_t d = 0;
+           d < std::min<std::int64_t>(std::ssize(dims), 2) && axes.size() < most_tried; ++d) {
+        if (std::ranges::any_of(
+                axes, [&](const BatchAxis& axis) { return reaches(axis.reach, {id, d}); }))
+          break;
+        BatchAxis axis = axis_at(lowered, rules, {id, d});
+        if (axis.reach.is_scanned) continue;
+        axes.push_back(std::move(axis));
+        break;
+      }
     }
     if (!axes.empty()) break;
   }
+  return axes;
+}
+
+// The one that most of the program has, with any of its size that no array has beside it.
+std::optional<BatchAxis> infer_batch(const Lowered& lowered, const compiler::Rules& rules) {
+  const Graph& graph = lowered.graph;
+  const std::vector<BatchAxis> axes = candidate_axes(lowered, rules);
   if (axes.empty()) return std::nullopt;
   const auto rank = [&](const BatchAxis& axis) {
     return std::pair(!reaches_state(lowered, axis), weight_of(graph, axis));
   };
-  BatchAxis best = std::ranges::max(axes, {}, rank);
+  const auto rivals = [&](const BatchAxis& a, const BatchAxis& b) {
+    for (Id id = 0; id < graph.size(); ++id) {
+      if (reaches(graph, a.reach, id) && reaches(graph, b.reach, id)) return true;
+    }
+    return false;
+  };
+  // Of two axes of one argument, such as the batch and the positions, the batch is the first.
+  const auto follows_another = [&](const BatchAxis& axis) {
+    return std::ranges::any_of(axes, [&](const BatchAxis& other) {
+      const Dimension seed = other.seeds[0];
+      for (std::int64_t d = seed.number + 1;
+           rank(other).first && d < std::ssize(graph[seed.node].dims); ++d) {
+        if (&other != &axis && reaches(axis.reach, {seed.node, d})) return true;
+      }
+      return false;
+    });
+  };
+  BatchAxis best = std::ranges::max(axes, {}, [&](const BatchAxis& axis) {
+    return std::pair(!follows_another(axis), rank(axis));
+  });
   const auto [is_clear, weight] = rank(best);
   if (!is_clear) best.doubt = "the weights have that axis too";
   for (const BatchAxis& other : axes) {
-    if (other.name != best.name && other.size == best.size && rank(other).first) {
+    if (other.name == best.name || !rank(other).first || follows_another(other)) continue;
+    if (other.size == best.size && !rivals(best, other)) {
       best.seeds.push_back(other.seeds[0]);
-    } else if (other.name != best.name && rank(other) > std::pair(true, weight / 2)) {
+    } else if (rank(other).second > weight / 2) {
       best.doubt = fmt::format("{} is about as likely", other.name);
     }
   }
   if (best.seeds.size() > 1)
     best.reach = reach_of(graph, rules, best.seeds, compiler::Edges::crossed);
   return best;
+}
+
+void set_batch(Lowered& lowered, const compiler::Rules& rules, std::optional<BatchAxis> batch) {
+  lowered.batch = std::move(batch);
+  if (const auto coupling =
+          lowered.batch ? find_coupling(lowered.graph, rules, lowered.batch->reach) : std::nullopt)
+    lowered.batch->coupling =
+        place_of(lowered, lowered.graph[coupling->node]) + " " + coupling->reason;
 }
 
 BatchAxis stated_batch(const Lowered& lowered, const compiler::Rules& rules,
@@ -182,12 +228,14 @@ Lowered prepare(Program program) {
   name_arguments(lowered);
   find_roles(lowered);
   pair_with_results(lowered);
-  lowered.batch = infer_batch(lowered, rules_of(lowered.graph));
+  const compiler::Rules rules = rules_of(lowered.graph);
+  set_batch(lowered, rules, infer_batch(lowered, rules));
   return lowered;
 }
 
 void set_batch_axis(Lowered& lowered, std::string_view axis) {
-  lowered.batch = stated_batch(lowered, rules_of(lowered.graph), axis);
+  const compiler::Rules rules = rules_of(lowered.graph);
+  set_batch(lowered, rules, stated_batch(lowered, rules, axis));
 }
 
 std::vector<Id> arguments_called(const Lowered& lowered, std::string_view name) {
@@ -202,9 +250,14 @@ std::vector<Id> arguments_called(const Lowered& lowered, std::string_view name) 
     }
   }
   if (!numbers.empty()) return numbers;
-  std::vector<std::string> close = nearest(pattern, paths);
-  if (close.empty())
-    close.assign(paths.begin(), paths.begin() + std::min<std::ptrdiff_t>(4, std::ssize(paths)));
+  std::vector<std::string> close =
+      parse_integer(pattern) ? std::vector<std::string>() : nearest(pattern, paths);
+  if (close.empty()) {
+    constexpr std::size_t most_named = 6;
+    close = paths;
+    std::erase_if(close, [](const std::string& path) { return contains(path, "."); });
+    close.resize(std::min(close.size(), most_named));
+  }
   throw Error(fmt::format("the program has no argument '{}'{}", printable(name),
                           close.empty() ? "" : "; it has " + join_words(close, "and")));
 }

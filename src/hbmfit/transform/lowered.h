@@ -18,7 +18,8 @@ struct BatchAxis {
   std::int64_t size = 0;
   std::vector<compiler::Dimension> seeds{};
   compiler::Reach reach{};
-  std::string doubt{};  // why it may be the wrong axis
+  std::string coupling{};  // why its examples are not independent, if they are not
+  std::string doubt{};     // why it may be the wrong axis
 };
 
 // A program that is yet to be compiled, read once so that it can be changed many times.

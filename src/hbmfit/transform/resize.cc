@@ -34,7 +34,7 @@ class Tracer {
       if (node.op != Op::dynamic_slice && node.op != Op::update) continue;
       const Dims part = node.op == Op::update ? graph[node.operands[1]].dims : node.dims;
       for (std::int64_t d = 0; d < std::ssize(part); ++d) {
-        if (part[d] != graph[node.operands[0]].dims[d])
+        if (part[d] == 1 && graph[node.operands[0]].dims[d] > 1)
           is_scanned_[class_of({node.operands[0], d})] = true;
       }
     }
@@ -49,6 +49,8 @@ class Tracer {
     }
     for (Id slot = 0; slot < std::ssize(classes_); ++slot)
       reach_.reached.push_back(positions_[find(slot)].outer > 0);
+    for (const Dimension seed : seeds)
+      reach_.is_scanned = reach_.is_scanned || is_scanned_[class_of(seed)];
     for (Id id = 0; id < graph_.size(); ++id) {
       if (is_guess(id)) reach_.guessed.push_back(id);
     }
@@ -73,7 +75,9 @@ class Tracer {
     for (const Use use : rule.uses) {
       const Dimension own{rule.arrays[use.array], use.dimension};
       const auto other = first[use.factor] ? first[use.factor] : first[use.factor] = own;
-      if (op == Op::broadcast && length(own) == 1) continue;
+      const bool is_exchanged =
+          is_collective(op) && edges == Edges::kept && has(graph_[rule.node].axes, use.dimension);
+      if ((op == Op::broadcast && length(own) == 1) || is_exchanged) continue;
       // The parts of a dimension grow with it, but one entry of it does not.
       const bool is_part = op == Op::concatenate || ((op == Op::slice || op == Op::pad) &&
                                                      length(own) > 1 && length(*other) > 1);

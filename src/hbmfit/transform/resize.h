@@ -15,6 +15,7 @@ struct Dimension {
 struct Reach {
   std::vector<Id> starts;  // by node: where its dimensions are in `reached`
   std::vector<bool> reached;
+  bool is_scanned = false;    // it is taken one entry at a time, as by a loop
   std::vector<Id> guessed{};  // operations that treat the factor in a way that may not scale
 };
 

@@ -253,12 +253,22 @@ Changed changed(const Lowered& lowered, const ProgramChanges& changes) {
   }
   for (const std::string& rule : changes.shard)
     under("--shard", rule, [&] { shard(lowered, graph, rule); });
+  if (std::ranges::any_of(changes.shard,
+                          [](std::string_view rule) { return trim(rule).starts_with('%'); }))
+    result.doubts.emplace_back(
+        "Around a new constraint, the compiler may move more data than is modelled.");
   if (resizes || remeshes || !changes.shard.empty()) check_division(lowered, graph);
 
   if (changes.grad_accum > 1) {
     under("--grad-accum", std::to_string(changes.grad_accum), [&] {
       if (batch % changes.grad_accum != 0)
         throw Error(fmt::format("it does not divide the batch of {}", batch));
+      const BatchAxis& axis = batch_of(lowered);
+      if (find_pairing(graph, axis.reach))
+        throw Error(axis.coupling + ", so the batch cannot be taken in parts");
+      if (!axis.coupling.empty())
+        result.doubts.push_back(
+            fmt::format("Taking the batch in parts changes the result: {}.", axis.coupling));
       Graph part = fork(graph);
       resize_batch(lowered, part, 1, changes.grad_accum, result.doubts);
       check_division(lowered, part);

@@ -57,7 +57,8 @@ std::optional<Sizes> kept_whole(Dims from, Dims to, Dims axes) {
 Builder::Builder(const Graph& parent, Merging merging)
     : graph_{.signature = parent.signature, .arena = std::make_shared<Arena>(parent.arena)},
       merging_(merging),
-      table_(std::bit_ceil(parent.nodes.size() * 4 + 64), no_id) {
+      table_(std::bit_ceil(parent.nodes.size() * 3 + 64), no_id) {
+  block_of_.reserve(parent.nodes.size() * 5 / 4);
   graph_.nodes.reserve(parent.nodes.size() * 5 / 4);
 }
 
@@ -168,6 +169,7 @@ Id Builder::transpose(Id value, Dims permutation) {
 
 Id Builder::broadcast(Id value, Dims dims, Dims axes) {
   Node node = graph_[value];
+  if (node.dims.empty() && elements(dims) > 1) return add(Op::broadcast, node.type, dims, {value});
   Sizes kept(axes.begin(), axes.end());
   if (has(node.dims, 1)) {
     const Sizes places = longer_than_one(node.dims);

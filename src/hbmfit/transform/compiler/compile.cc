@@ -41,7 +41,8 @@ bool uses_host(const Graph& graph) {
 
 Compilation compile(const Graph& graph, const Machine& machine) {
   // The first pass shows which parts of a loop's state never change.
-  Graph whole = simplified(simplified(graph), machine.backend == Backend::tpu);
+  Graph whole = simplified(graph);
+  if (whole.blocks.size() > 1) whole = simplified(whole, machine.backend == Backend::tpu);
   const Rules rules = rules_of(whole);
   Shardings shardings = propagate(whole, rules);
   Graph local = expanded(partitioned(whole, rules, shardings), machine);

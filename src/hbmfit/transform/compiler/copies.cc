@@ -18,6 +18,13 @@ class Copier {
   }
 
  private:
+  // A result that is copied into its place at the very end.
+  struct Move {
+    std::size_t result;
+    Id source;  // a buffer
+    Id target;
+  };
+
   Block& block() { return graph_.blocks[block_]; }
 
   // A filler is made again rather than copied.
@@ -69,6 +76,7 @@ class Copier {
       ++writers[storage_of(graph_, graph_[owner_of(graph_, id)].operands[graph_[id].overwrites])];
     }
     std::vector<Id> nodes;
+    nodes.reserve(block().nodes.size());
     for (Id at = 0; at < std::ssize(block().nodes); ++at) {
       const Id owner = block().nodes[at];
       std::vector<Id> operands;
@@ -81,8 +89,9 @@ class Copier {
         const Id storage = storage_of(graph_, operands[number]);
         const Op op = graph_[storage].op;
         const bool is_shared =
-            --writers[storage] > 0 ||
-            std::ranges::count_if(operands, [&](Id id) { return id == operands[number]; }) > 1;
+            --writers[storage] > 0 || std::ranges::count_if(operands, [&](Id id) {
+                                        return storage_of(graph_, id) == storage;
+                                      }) > 1;
         const bool is_read_only =
             op == Op::constant || (op == Op::parameter && !writable[graph_[storage].number]);
         if (!is_shared && !is_read_only && (order_ == Order::open || last_use_[storage] <= at))
@@ -102,7 +111,7 @@ class Copier {
   // Whether the node that starts a buffer can write it over the target as it reads that.
   bool can_replace(Id first, Id target) const {
     const Node& node = graph_[owner_of(graph_, first)];
-    if (node.op != Op::fusion) return node.op == Op::copy;
+    if (node.op != Op::fusion) return false;
     for (std::size_t k = 0; k < node.operands.size(); ++k) {
       if (buffer_of(graph_, node.operands[k]) == target &&
           (k >= 64 || ((node.detail->overwritable >> k) & 1U) == 0))
@@ -115,6 +124,7 @@ class Copier {
     find_last_uses(buffer_of);
     const auto end = static_cast<Id>(block().nodes.size());
     std::vector<bool> claimed(graph_.nodes.size());
+    std::vector<Move> moves;
     std::multimap<Id, Id> copies;  // by the place that they follow
     for (std::size_t i = 0; i < block().results.size(); ++i) {
       const Id result = block().results[i];
@@ -129,8 +139,11 @@ class Copier {
         claimed[first] = true;
         continue;
       }
-      block().results[i] = copy_of(result);
-      copies.emplace(is_taken ? end : std::max(freed, place_[result]), block().results[i]);
+      if (is_taken || freed == end) {
+        moves.push_back({i, first, target});
+      } else {
+        copies.emplace(std::max(freed, place_[result]), block().results[i] = copy_of(result));
+      }
     }
     std::vector<Id> nodes;
     auto next = copies.begin();
@@ -142,6 +155,32 @@ class Copier {
       if (at < end) nodes.push_back(block().nodes[at]);
     }
     block().nodes = std::move(nodes);
+    append_moves(std::move(moves));
+  }
+
+  // A parameter is overwritten only once it has been read; where two wait for each other, one is
+  // set aside first.
+  void append_moves(std::vector<Move> moves) {
+    const auto copy_result = [&](const Move& move) {
+      Id& result = block().results[move.result];
+      block().nodes.push_back(result = copy_of(result));
+    };
+    std::map<Id, Id> readers;
+    for (const Move& move : moves) ++readers[move.source];
+    while (!moves.empty()) {
+      const auto done = std::erase_if(moves, [&](const Move& move) {
+        if (move.target != no_id && readers[move.target] > 0) return false;
+        copy_result(move);
+        --readers[move.source];
+        return true;
+      });
+      if (done > 0) continue;
+      Move& aside = *std::ranges::find_if(
+          moves, [&](const Move& move) { return graph_[move.source].op == Op::parameter; });
+      copy_result(aside);
+      --readers[aside.source];
+      ++readers[aside.source = block().results[aside.result]];
+    }
   }
 
   Graph& graph_;

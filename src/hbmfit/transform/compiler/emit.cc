@@ -35,6 +35,7 @@ std::string_view opcode_of(const Node& node) {
                                                                  "reduce-window",
                                                                  "select-and-scatter",
                                                                  "dot",
+                                                                 "ragged-dot",
                                                                  "convolution",
                                                                  "sort",
                                                                  "topk",

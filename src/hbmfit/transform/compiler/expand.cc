@@ -33,7 +33,9 @@ class Expander : public Simplifier {
   void rewrite(Id old) override {
     const Node& node = in[old];
     if (node.op == Op::dot) {
-      now[old] = product(old);
+      now[old] = product(node, now[node.operands[0]], now[node.operands[1]]);
+    } else if (node.op == Op::ragged_dot) {
+      now[old] = ragged_product(old);
     } else if (node.op == Op::convolution) {
       const Dims filter = in[node.operands[1]].dims;
       now[old] = with_flops(node, operands_of(old),
@@ -59,10 +61,10 @@ class Expander : public Simplifier {
     return out.add(node);
   }
 
-  Side side_of(Id old, Dims batch, Dims contracting) const {
-    return {now[old],
+  Side side_of(Id value, Dims batch, Dims contracting) const {
+    return {value,
             {batch.begin(), batch.end()},
-            indices(in[old].dims.size(), joined(batch, contracting)),
+            indices(out[value].dims.size(), joined(batch, contracting)),
             {contracting.begin(), contracting.end()}};
   }
 
@@ -138,15 +140,35 @@ class Expander : public Simplifier {
     return out.reshape(value, node.dims);
   }
 
-  Id product(Id old) {
-    const Node& node = in[old];
+  // Off a TPU, XLA makes a masked copy of the rows for every group.
+  Id ragged_product(Id old) {
+    Node node = in[old];
+    Detail detail = *node.detail;
+    const std::vector<Id> operands = operands_of(old);
+    const Node rows = out[operands[0]];
+    if (backend_ == Backend::tpu)
+      return with_flops(node, operands, 2 * real(elements(rows.dims)) * real(node.dims.back()));
+    const bool sums_groups = !detail.rhs_group.empty();
+    const Sizes dims = joined(
+        Sizes{sums_groups ? out[operands[1]].dims[detail.rhs_group[0]] : node.dims[0]}, rows.dims);
+    const Id spread = out.broadcast(operands[0], dims, Sizes{1, 2});
+    const Id masked =
+        out.binary("select", spread, out.add(Op::iota, index_type, dims, {}, Sizes{0}));
+    const std::int64_t summed = detail.lhs_contracting[0] + 1;
+    detail.lhs_contracting = out.arena().dims(sums_groups ? Sizes{0, summed} : Sizes{summed});
+    detail.rhs_contracting = out.arena().dims(joined(detail.rhs_group, detail.rhs_contracting));
+    node.detail = &detail;
+    return product(node, masked, operands[1]);
+  }
+
+  Id product(const Node& node, Id first, Id second) {
     const Detail& detail = *node.detail;
-    Side lhs = side_of(node.operands[0], detail.lhs_batch, detail.lhs_contracting);
-    Side rhs = side_of(node.operands[1], detail.rhs_batch, detail.rhs_contracting);
+    Side lhs = side_of(first, detail.lhs_batch, detail.lhs_contracting);
+    Side rhs = side_of(second, detail.rhs_batch, detail.rhs_contracting);
     if (length(lhs, lhs.contracting) == 1 || length(lhs, lhs.free) * length(rhs, rhs.free) == 1)
       return elementwise_product(node, lhs, rhs);
     const double flops = 2 * real(elements(node.dims)) * real(length(lhs, lhs.contracting));
-    if (backend_ == Backend::tpu) return with_flops(node, operands_of(old), flops);
+    if (backend_ == Backend::tpu) return with_flops(node, std::array{first, second}, flops);
 
     if (out[lhs.value].type.bits != out[rhs.value].type.bits) {
       const ElementType wider = std::max(out[lhs.value].type, out[rhs.value].type,

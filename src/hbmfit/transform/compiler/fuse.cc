@@ -119,7 +119,7 @@ class Grouper {
     std::vector<Id> overwritten;
     for (const Id root : roots) {
       const Node& node = graph_[root];
-      detail.traffic += traffic_of(graph_, root, fusions_.kernels[root]);
+      detail.traffic += traffic_of(fusions_.kernels[root]);
       for (const Read& read : fusions_.kernels[root].reads) {
         const Id number = input_number(read.value);
         if (read.path != 0 && number >= 0 && number < 64)

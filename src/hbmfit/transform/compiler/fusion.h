@@ -15,12 +15,15 @@ struct Read {
   Id value = no_id;
   Turn turn = Turn::none;
   float times = 1;         // that each element is read
+  double bytes = 0;        // of the array
+  int bits = 0;            // of an element
   std::uint64_t path = 0;  // tells apart the orders of reading; 0 is the order of writing
 };
 
 // An operation, with the producers that it has taken in.
 struct Kernel {
   std::vector<Read> reads;  // not of scalars
+  double written = 0;
   double flops = 0;
   double size = 1;         // in instructions, counting each as often as it is emitted
   std::uint64_t turn = 0;  // which transpose it is built around, if any
@@ -39,7 +42,7 @@ bool can_be_fused(const Node& node, Backend backend);
 Fusions choose_fusions(const Graph& graph, const Machine& machine);
 
 // The bytes that a kernel reads and writes.
-double traffic_of(const Graph& graph, Id root, const Kernel& kernel);
+double traffic_of(const Kernel& kernel);
 
 // A node that stays as it is, or the roots of one fusion.
 struct Unit {

@@ -5,14 +5,6 @@
 
 namespace hbmfit::compiler {
 
-std::int64_t elements(Dims dims) {
-  return std::accumulate(dims.begin(), dims.end(), std::int64_t{1}, std::multiplies());
-}
-
-double bytes_of(const Node& node) {
-  return node.results > 0 ? 0 : static_cast<double>(elements(node.dims)) * node.type.bits / 8;
-}
-
 Sizes indices(std::size_t count, Dims without) {
   Sizes all;
   all.reserve(count);
@@ -24,6 +16,7 @@ Sizes indices(std::size_t count, Dims without) {
 
 Sizes longer_than_one(Dims dims) {
   Sizes places;
+  places.reserve(dims.size());
   for (std::int64_t i = 0; i < std::ssize(dims); ++i) {
     if (dims[i] != 1) places.push_back(i);
   }

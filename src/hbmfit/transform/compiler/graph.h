@@ -42,6 +42,7 @@ enum class Op : std::uint8_t {
   reduce_window,
   select_and_scatter,
   dot,
+  ragged_dot,  // with one matrix for each group of rows, or one result for each
   convolution,
   sort,
   top_k,
@@ -88,6 +89,7 @@ struct Spec {
 struct Detail {
   // Of a product.
   Dims lhs_batch{}, rhs_batch{}, lhs_contracting{}, rhs_contracting{};
+  Dims lhs_ragged{}, rhs_group{};
   // Of a convolution: batch (or output features), features, and then the spatial dimensions.
   Dims input{}, filter{}, output{};
   // Of a gather or a scatter.
@@ -208,8 +210,16 @@ inline bool has(Dims list, std::int64_t value) {
 inline bool same(Dims a, Dims b) { return std::equal(a.begin(), a.end(), b.begin(), b.end()); }
 
 // Reading a program checks that these cannot overflow.
-std::int64_t elements(Dims dims);
-double bytes_of(const Node& node);  // unpadded
+inline std::int64_t elements(Dims dims) {
+  std::int64_t count = 1;
+  for (const std::int64_t length : dims) count *= length;
+  return count;
+}
+
+// Unpadded.
+inline double bytes_of(const Node& node) {
+  return node.results > 0 ? 0 : static_cast<double>(elements(node.dims)) * node.type.bits / 8;
+}
 
 // 0, 1, ... count - 1, less those in `without`.
 Sizes indices(std::size_t count, Dims without = {});

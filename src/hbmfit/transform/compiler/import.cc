@@ -223,13 +223,32 @@ class Importer {
       if (opcode == "conditional") return read_conditional(instruction, arguments, source, caller);
       return read(program_.computations[instruction.callees[0]], arguments, source);
     }
-    const std::vector<Node> results = arrays_of(*instruction.shape);
+    std::vector<Node> results = arrays_of(*instruction.shape);
     if (opcode == "opt-barrier")
       return add_many({.op = Op::barrier}, operands, shapes_of(operands));
     if (opcode == "custom-call") {
       if (auto leaves = read_marker(instruction, operands, results)) return *leaves;
     }
+    note_aliasing(instruction, operands, results);
     return read_plain(instruction, operands, results);
+  }
+
+  // `{{0}: (1, {}), ...}`: the results that a kernel writes over its operands.
+  void note_aliasing(const Instruction& instruction, const Leaves& operands,
+                     std::vector<Node>& results) const {
+    if (instruction.opcode != "custom-call") return;
+    for (const std::string_view pair :
+         split(attribute_of(instruction, "output_to_operand_aliasing").value_or(""), ')')) {
+      const std::size_t colon = std::min(pair.find(':'), pair.size());
+      const Sizes index = integers_in(pair.substr(0, colon));
+      const Sizes operand = integers_in(pair.substr(colon));
+      const std::int64_t result = index.empty() ? 0 : index[0];
+      if (operand.empty() || operand[0] >= std::ssize(operands) || result >= std::ssize(results) ||
+          !same(out_[operands[operand[0]]].dims, results[result].dims))
+        continue;
+      results[result].op = Op::element;
+      results[result].overwrites = static_cast<Id>(operand[0]);
+    }
   }
 
   std::vector<Node> shapes_of(const Leaves& leaves) const {
@@ -268,7 +287,8 @@ class Importer {
   void check(Node& node, const Leaves& operands, std::span<const Node> results) {
     node.operands = out_.arena().ids(operands);
     if (is_well_formed(out_.graph(), node, results)) return;
-    if (node.opcode != "custom-call" && node.opcode != "bitcast-convert")
+    if (node.opcode != "custom-call" && node.opcode != "bitcast-convert" &&
+        node.op != Op::ragged_dot)
       throw Error("has operands, attributes and a result that do not agree");
     node.op = Op::kernel;
     node.detail = out_.arena().one(Detail{});
@@ -280,6 +300,7 @@ class Importer {
     check(node, operands, {&result, 1});
     node.type = result.type;
     node.dims = result.dims;
+    node.overwrites = result.overwrites;
     return out_.add(node);
   }
 

@@ -203,6 +203,7 @@ class Chooser {
 }  // namespace
 
 std::optional<Ordering> aligned(Dims from, Dims ordering, Dims to) {
+  if (elements(from) != elements(to) || elements(to) == 0) return std::nullopt;
   const Sizes sources = longer_than_one(from);
   const Sizes targets = longer_than_one(to);
   // A group is a run of dimensions on each side, with the same number of elements.

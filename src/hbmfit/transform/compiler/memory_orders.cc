@@ -1,4 +1,5 @@
 #include <limits>
+#include <numeric>
 #include <queue>
 #include <tuple>
 #include <utility>
@@ -7,6 +8,20 @@
 
 namespace hbmfit::compiler {
 namespace {
+
+// For each task, those that have it in this list of theirs.
+Users inverted(const std::vector<Task>& tasks, Ids Task::* list) {
+  Users result{.starts = std::vector<Id>(tasks.size() + 2), .users = {}};
+  for (const Task& task : tasks) {
+    for (const Id other : task.*list) ++result.starts[other + 2];
+  }
+  std::partial_sum(result.starts.begin(), result.starts.end(), result.starts.begin());
+  result.users.resize(result.starts.back());
+  for (Id t = 0; t < std::ssize(tasks); ++t) {
+    for (const Id other : tasks[t].*list) result.users[result.starts[other + 1]++] = t;
+  }
+  return result;
+}
 
 // `sort` may reorder the tasks that one task needs.
 template <typename Sort>
@@ -29,7 +44,7 @@ std::vector<Id> visit_from_results(const Tasks& tasks, Sort sort) {
     const Id task = stack.back();
     if (states[task] == State::fresh) {
       states[task] = State::open;
-      needs = tasks.all[task].before;
+      needs.assign(tasks.all[task].before.begin(), tasks.all[task].before.end());
       sort(needs);
       stack.insert(stack.end(), needs.rbegin(), needs.rend());
       continue;
@@ -51,16 +66,21 @@ Tasks tasks_of(const Graph& graph, const Block& block) {
   };
   Tasks tasks;
   tasks.all.reserve(block.nodes.size());
+  std::vector<Id> before;
+  std::vector<Id> reads;
   for (const Id id : block.nodes) {
     const Node& node = graph[id];
-    const Id place = place_of(id) = static_cast<Id>(tasks.all.size());
+    place_of(id) = static_cast<Id>(tasks.all.size());
     Task& task = tasks.all.emplace_back(Task{id});
-    if (node.op == Op::element) task.before = {place_of(owner_of(graph, id))};
+    before.clear();
+    reads.clear();
+    if (node.op == Op::element) before.push_back(place_of(owner_of(graph, id)));
     for (const Id operand : node.operands) {
-      add_once(task.before, place_of(operand));
-      add_once(task.reads, place_of(storage_of(graph, operand)));
+      add_once(before, place_of(operand));
+      add_once(reads, place_of(storage_of(graph, operand)));
     }
-    for (const Id earlier : task.before) tasks.all[earlier].after.push_back(place);
+    task.before = tasks.arena->ids(before);
+    task.reads = before == reads ? task.before : tasks.arena->ids(reads);
     if (node.op == Op::parameter || node.op == Op::constant || node.on_host) continue;
     const bool is_own = storage_of(graph, id) == id;
     task.size = is_own ? bytes_of(node) : 0;
@@ -68,6 +88,8 @@ Tasks tasks_of(const Graph& graph, const Block& block) {
     Task& owner = tasks.all[place_of(owner_of(graph, id))];
     owner.made += is_own || graph[owner.node].op == Op::loop ? bytes_of(node) : 0;
   }
+  const Users after = inverted(tasks.all, &Task::before);
+  for (Id t = 0; t < std::ssize(tasks.all); ++t) tasks.all[t].after = tasks.arena->ids(after[t]);
   for (const Id id : block.results) {
     tasks.results.push_back(place_of(id));
     tasks.all[place_of(storage_of(graph, id))].is_result = true;
@@ -80,14 +102,10 @@ std::vector<Id> greedy_order(const Graph& graph, const Tasks& tasks) {
   const std::vector<Task>& all = tasks.all;
   std::vector<Id> waiting(all.size());
   std::vector<Id> unread(all.size());
-  std::vector<std::vector<Id>> readers(all.size());
+  const Users readers = inverted(all, &Task::reads);
   for (Id t = 0; t < std::ssize(all); ++t) {
     waiting[t] = static_cast<Id>(all[t].before.size());
-    unread[t] += all[t].is_result ? 1 : 0;
-    for (const Id read : all[t].reads) {
-      ++unread[read];
-      if (all[read].size > 0) readers[read].push_back(t);
-    }
+    unread[t] = static_cast<Id>(readers[t].size()) + (all[t].is_result ? 1 : 0);
   }
   std::priority_queue<std::tuple<double, std::size_t, Id, Id>> ready;  // the latest wins a tie
   Id clock = 0;
@@ -109,7 +127,7 @@ std::vector<Id> greedy_order(const Graph& graph, const Tasks& tasks) {
     if (std::exchange(waiting[t], -1) < 0) continue;
     order.push_back(t);
     for (const Id read : all[t].reads) {
-      if (--unread[read] != 1) continue;
+      if (--unread[read] != 1 || all[read].size == 0) continue;
       for (const Id reader : readers[read]) {
         if (waiting[reader] == 0) offer(reader);
       }

@@ -34,6 +34,7 @@ Table opcode_table() {
                  {"reduce-window", Op::reduce_window},
                  {"select-and-scatter", Op::select_and_scatter},
                  {"dot", Op::dot},
+                 {"ragged-dot", Op::ragged_dot},
                  {"convolution", Op::convolution},
                  {"sort", Op::sort},
                  {"topk", Op::top_k},
@@ -114,6 +115,8 @@ Dims Detail::* list_called(std::string_view key) {
       {"rhs_batch_dims", &Detail::rhs_batch},
       {"lhs_contracting_dims", &Detail::lhs_contracting},
       {"rhs_contracting_dims", &Detail::rhs_contracting},
+      {"lhs_ragged_dims", &Detail::lhs_ragged},
+      {"rhs_group_dims", &Detail::rhs_group},
       {"offset_dims", &Detail::window},
       {"update_window_dims", &Detail::window},
       {"collapsed_slice_dims", &Detail::collapsed},
@@ -131,7 +134,7 @@ Dims Detail::* list_called(std::string_view key) {
 bool has_detail(Op op) {
   constexpr std::array ops = {Op::constant, Op::gather,      Op::scatter, Op::reduce_window,
                               Op::dot,      Op::convolution, Op::sort,    Op::select_and_scatter,
-                              Op::kernel};
+                              Op::kernel,   Op::ragged_dot};
   return std::ranges::find(ops, op) != ops.end();
 }
 
@@ -146,6 +149,20 @@ bool is_good_dot(const Detail& d, Dims lhs, Dims rhs, Dims result) {
          d.lhs_batch.size() == d.rhs_batch.size() && picked(lhs, left) == picked(rhs, right) &&
          same(result, joined(picked(lhs, d.lhs_batch), picked(lhs, indices(lhs.size(), left)),
                              picked(rhs, indices(rhs.size(), right))));
+}
+
+// Only of matrices with no batch: [m,k] x [g,k,n] -> [m,n], or [m,k] x [m,n] -> [g,k,n], in any
+// order.
+bool is_good_ragged_dot(const Detail& d, Dims lhs, Dims rhs, Dims result) {
+  const Sizes right = joined(d.rhs_contracting, d.rhs_group);
+  if (lhs.size() != 2 || !d.lhs_batch.empty() || d.lhs_contracting.size() != 1 ||
+      d.rhs_contracting.size() != 1 || d.rhs_group.size() > 1 ||
+      rhs.size() != 2 + d.rhs_group.size() || result.size() + d.rhs_group.size() != 3 ||
+      !are_places(d.lhs_contracting, 2) || !are_places(right, rhs.size()))
+    return false;
+  return lhs[d.lhs_contracting[0]] == rhs[d.rhs_contracting[0]] &&
+         same(result.last(2),
+              Sizes{lhs[1 - d.lhs_contracting[0]], rhs[indices(rhs.size(), right)[0]]});
 }
 
 // `slices` is a gather's result, or a scatter's updates.
@@ -270,6 +287,8 @@ bool is_well_formed(const Graph& graph, const Node& node, std::span<const Node> 
              same(picked(in(0), indices(in(0).size(), node.axes)), dims);
     case Op::dot:
       return count == 2 && is_good_dot(*node.detail, in(0), in(1), dims);
+    case Op::ragged_dot:
+      return count == 3 && is_good_ragged_dot(*node.detail, in(0), in(1), dims);
     case Op::convolution:
       return count == 2 && keep_rank(2) && dims.size() >= 2 &&
              std::ranges::all_of(

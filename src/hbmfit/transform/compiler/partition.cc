@@ -54,8 +54,9 @@ class Partitioner : public Rewriter {
   }
 
   // First what costs nothing and makes it smaller, and last what makes it larger.
-  Id reshard(Id value, Dims whole, Layout have, Splits want) {
-    if (std::ranges::equal(have, want)) return value;
+  Id reshard(Id value, Dims whole, Splits given, Splits want) {
+    if (std::ranges::equal(given, want)) return value;
+    Layout have = copy_of(given);
     const Split had = union_of(have);
     const Split wanted = union_of(want);
     if (had != wanted && atoms_.ways(had) == atoms_.ways(wanted) &&
@@ -89,7 +90,7 @@ class Partitioner : public Rewriter {
   Id shard(Id old, Splits want) {
     old = origin_of(in, old);
     if (!shardings_.generated[old] || in[old].op == Op::constant || union_of(want) == 0)
-      return reshard(now[old], in[old].dims, copy_of(splits(old)), want);
+      return reshard(now[old], in[old].dims, splits(old), want);
     const auto [known, is_new] = regenerated_.try_emplace({old, copy_of(want)});
     if (!is_new) return known->second;
     const Rule& rule = rules_.all[rules_.of_node[old]];
@@ -139,7 +140,7 @@ class Partitioner : public Rewriter {
           move(Op::reduce_scatter, value, atoms_.local(in[old].dims, have), scattered, Sizes{d});
     }
     if (partial != 0) value = move(Op::all_reduce, value, out[value].dims, partial);
-    return reshard(value, in[old].dims, std::move(have), want);
+    return reshard(value, in[old].dims, have, want);
   }
 
   // Within a shard_map, arrays are already split along its axes.
@@ -171,6 +172,25 @@ class Partitioner : public Rewriter {
       now[id] = summed(now[id], id, Layout(in[id].dims.size()), 0);
   }
 
+  // As most operations do: nothing is split, or it goes element by element.
+  bool needs_no_moves(const Rule& rule) const {
+    const Op op = in[rule.node].op;
+    return op == Op::elementwise || op == Op::convert ||
+           std::ranges::all_of(rule.arrays,
+                               [&](Id id) { return union_of(splits(origin_of(in, id))) == 0; });
+  }
+
+  std::vector<Id> operands_for_result(const Rule& rule) {
+    std::vector<Id> operands(rule.operands);
+    for (std::int32_t a = 0; a < rule.operands; ++a) {
+      const Id id = rule.arrays[a];
+      const bool follows =
+          in[id].dims.size() == in[rule.node].dims.size() && in[rule.node].results == 0;
+      operands[a] = follows ? shard(id, splits(rule.node)) : now[id];
+    }
+    return operands;
+  }
+
   void rewrite(Id old) override {
     const Node& node = in[old];
     if (!node.blocks.empty() || node.op == Op::barrier) return copy(old);
@@ -182,6 +202,10 @@ class Partitioner : public Rewriter {
     if (rules_.of_node[old] == no_id) return rewrite_whole(old);
 
     const Rule& rule = rules_.all[rules_.of_node[old]];
+    if (needs_no_moves(rule)) {
+      bind(old, emit(old, operands_for_result(rule)));
+      return note_origin(owner_of(out.graph(), now[result_of(in, old, 0)]), old, 0);
+    }
     const Layout factors = choose_splits(in, rule, shardings_);
     std::vector<Layout> layouts;
     std::vector<Node> results;

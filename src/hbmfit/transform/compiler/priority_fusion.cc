@@ -74,6 +74,7 @@ Kernel lone_kernel(const Graph& graph, Id id) {
   const std::uint64_t path = keeps_order ? 0 : (id + std::uint64_t{1}) * 0x9E3779B97F4A7C15;
   const double count = count_of(node.op == Op::reduce ? graph[node.operands[0]] : node);
   Kernel kernel{.reads = {},
+                .written = written(graph, id),
                 .flops = cycles_of(node) * count,
                 .has_product = node.op == Op::dot || node.op == Op::convolution};
 
@@ -91,7 +92,11 @@ Kernel lone_kernel(const Graph& graph, Id id) {
       times = count / count_of(graph[value]);
     if (node.op == Op::reduce_window)
       times *= static_cast<double>(std::min(node.detail->window_size, real_reduction));
-    const Read read{value, kernel.turn != 0 ? Turn::tiled : Turn::none, static_cast<float>(times),
+    const Read read{value,
+                    kernel.turn != 0 ? Turn::tiled : Turn::none,
+                    static_cast<float>(times),
+                    bytes_of(graph[value]),
+                    graph[value].type.bits,
                     path};
     if (kernel.reads.empty() || kernel.reads.back().value != value) kernel.reads.push_back(read);
   }
@@ -114,13 +119,19 @@ class Fuser {
       for (const Id id : block.results) note_plain_use(id);
       for (const Id id : block.nodes) note_uses(id);
     }
+    // What reads nothing costs nothing to repeat, so it goes first.
+    for (Id id = 0; id < graph_.size(); ++id) {
+      if (graph_[id].op == Op::broadcast && out_.kernels[id].reads.empty() && may_go_in(id))
+        take_in(id);
+    }
     for (Id id = 0; id < graph_.size(); ++id) consider(id);
     while (!queue_.empty()) {
       const auto [gain, id] = queue_.top();
       queue_.pop();
       if (gain != queued_[id]) continue;
       queued_[id] = 0;
-      if (consumers_[id].size() <= many_consumers || gain_of(id) > 0) take_in(id);
+      if (consumers_[id].size() <= many_consumers ? may_go_in(id) : gain_of(id) > 0)
+        reconsider(take_in(id));
     }
     return std::move(out_);
   }
@@ -176,13 +187,11 @@ class Fuser {
            });
   }
 
-  double time_of(Id root, const Kernel& kernel) const {
-    double memory = written(graph_, root);
+  static double time_of(const Kernel& kernel) {
+    double memory = kernel.written;
     for (const Read& read : kernel.reads) {
-      const Node& value = graph_[read.value];
-      const double size = bytes_of(value);
-      const double waste =
-          read.turn == Turn::strided ? cache_line * 8 / std::max(value.type.bits, 8) : 1;
+      const double size = read.bytes;
+      const double waste = read.turn == Turn::strided ? cache_line * 8 / std::max(read.bits, 8) : 1;
       const double fresh = size * std::min(read.times, 1.0F);
       const double again = size * read.times - fresh;
       memory += fresh * waste + again * (size < small_cache_size ? 1 / small_cache_speedup
@@ -197,6 +206,7 @@ class Fuser {
     const Kernel& first = out_.kernels[producer];
     const Kernel& second = out_.kernels[consumer];
     both.reads.clear();
+    both.written = second.written;
     both.flops = second.flops;
     both.size = second.size;
     both.turn = second.turn;
@@ -222,18 +232,19 @@ class Fuser {
         const Turn turn = inner.turn == Turn::none ? outer.turn
                           : stays_tiled            ? inner.turn
                                                    : Turn::strided;
-        add({inner.value, turn, inner.times * outer.times, inner.path + outer.path});
+        add({inner.value, turn, inner.times * outer.times, inner.bytes, inner.bits,
+             inner.path + outer.path});
       }
     }
   }
 
   double gain_of(Id id) {
     if (!may_go_in(id)) return 0;
-    double gain = launch + time_of(id, out_.kernels[id]);
+    double gain = launch + time_of(out_.kernels[id]);
     for (const Id consumer : consumers_[id]) {
       merge(id, consumer, scratch_);
       if (scratch_.reads.size() > most_reads || scratch_.size > largest_kernel) return 0;
-      gain += time_of(consumer, out_.kernels[consumer]) - time_of(consumer, scratch_);
+      gain += time_of(out_.kernels[consumer]) - time_of(scratch_);
     }
     return gain;
   }
@@ -244,10 +255,10 @@ class Fuser {
     if (queued_[id] > 0) queue_.emplace(queued_[id], id);
   }
 
-  void take_in(Id id) {
-    if (!may_go_in(id)) return;
+  // Gives the consumers.
+  std::vector<Id> take_in(Id id) {
     out_.inlined[id] = true;
-    const std::vector<Id> consumers = std::move(consumers_[id]);
+    std::vector<Id> consumers = std::move(consumers_[id]);
     for (const Id consumer : consumers) {
       merge(id, consumer, scratch_);
       std::swap(out_.kernels[consumer], scratch_);
@@ -256,10 +267,18 @@ class Fuser {
       if (!kept_[id]) std::erase(consumers_[read.value], id);
       for (const Id consumer : consumers) add_consumer(read.value, consumer);
     }
+    return consumers;
+  }
+
+  void reconsider(const std::vector<Id>& consumers) {
+    affected_.assign(consumers.begin(), consumers.end());
     for (const Id consumer : consumers) {
-      consider(consumer);
-      for (const Read& read : out_.kernels[consumer].reads) consider(read.value);
+      for (const Read& read : out_.kernels[consumer].reads) {
+        if (!pinned_[read.value] && std::ranges::find(affected_, read.value) == affected_.end())
+          affected_.push_back(read.value);
+      }
     }
+    for (const Id other : affected_) consider(other);
   }
 
   const Graph& graph_;
@@ -271,6 +290,7 @@ class Fuser {
   std::vector<double> queued_;              // its gain, while it is in the queue
   std::priority_queue<std::pair<double, Id>> queue_;
   Kernel scratch_;
+  std::vector<Id> affected_;
 };
 
 }  // namespace
@@ -285,10 +305,9 @@ Fusions choose_fusions(const Graph& graph, const Machine& machine) {
   return Fuser(graph, machine.backend).run();
 }
 
-double traffic_of(const Graph& graph, Id root, const Kernel& kernel) {
-  double bytes = written(graph, root);
-  for (const Read& read : kernel.reads)
-    bytes += bytes_of(graph[read.value]) * std::min(read.times, 1.0F);
+double traffic_of(const Kernel& kernel) {
+  double bytes = kernel.written;
+  for (const Read& read : kernel.reads) bytes += read.bytes * std::min(read.times, 1.0F);
   return bytes;
 }
 

@@ -69,9 +69,12 @@ class Writer {
   void finish(bool moves) {
     const auto order = [](Use use) { return std::tuple(use.array, use.dimension); };
     if (!std::ranges::is_sorted(uses_, {}, order)) std::ranges::stable_sort(uses_, {}, order);
+    first_uses_.assign(arrays_.size() + 1, 0);
+    for (const Use use : uses_) ++first_uses_[use.array + 1];
+    std::partial_sum(first_uses_.begin(), first_uses_.end(), first_uses_.begin());
     Arena& arena = *rules_.arena;
     rules_.all.push_back({id_, arena.ids(arrays_), result_, arena.keep<Factor>(factors_),
-                          arena.keep<Use>(uses_), moves});
+                          arena.keep<Use>(uses_), arena.ids(first_uses_), moves});
     factors_.clear();
     uses_.clear();
   }
@@ -187,6 +190,15 @@ class Writer {
       join({{1, free}, {2, next++}});
     for (std::size_t i = 0; i < d.lhs_contracting.size(); ++i)
       join({{0, d.lhs_contracting[i]}, {1, d.rhs_contracting[i]}}, reduced);
+  }
+
+  // The groups are needed whole, but rows may be split: each device then has its own part of each.
+  void write_ragged_dot(const Detail& d) {
+    const std::int64_t rows = std::ssize(dims(result_)) - 2;
+    join({{0, 1 - d.lhs_contracting[0]}, {result_, rows}});
+    join({{1, indices(dims(1).size(), joined(d.rhs_contracting, d.rhs_group))[0]},
+          {result_, rows + 1}});
+    join({{0, d.lhs_contracting[0]}, {1, d.rhs_contracting[0]}}, reduced);
   }
 
   void write_convolution(const Detail& d) {
@@ -341,6 +353,9 @@ class Writer {
       case Op::dot:
         write_dot(*node.detail);
         break;
+      case Op::ragged_dot:
+        write_ragged_dot(*node.detail);
+        break;
       case Op::convolution:
         write_convolution(*node.detail);
         break;
@@ -393,6 +408,7 @@ class Writer {
   std::int32_t result_ = 0;  // the place of the first
   std::vector<Factor> factors_;
   std::vector<Use> uses_;
+  std::vector<Id> first_uses_;
 };
 
 }  // namespace

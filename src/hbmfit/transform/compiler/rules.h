@@ -33,8 +33,14 @@ struct Rule {
   // By array and dimension, and within a dimension from major to minor. A dimension with no factor
   // is needed whole.
   std::span<const Use> uses{};
+  Ids first_uses{};         // by array, and one past the last
   bool only_moves = false;  // its results have its operands' elements, one for one
 };
+
+inline std::span<const Use> uses_of(const Rule& rule, std::int32_t array) {
+  return rule.uses.subspan(rule.first_uses[array],
+                           rule.first_uses[array + 1] - rule.first_uses[array]);
+}
 
 struct Rules {
   // A loop, a conditional or a barrier has one for each array that passes through it.

@@ -73,11 +73,6 @@ Sizes Atoms::local(Dims dims, Splits splits) const {
   return local;
 }
 
-std::span<const Use> uses_of(const Rule& rule, std::int32_t array) {
-  const auto range = std::ranges::equal_range(rule.uses, array, {}, &Use::array);
-  return {range.begin(), range.end()};
-}
-
 void project(const Rule& rule, std::span<const Use> uses, const Atoms& atoms, Splits dimensions,
              std::span<Split> factors) {
   for_each_dimension(uses, [&](std::span<const Use> own) {

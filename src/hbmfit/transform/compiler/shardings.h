@@ -48,9 +48,6 @@ inline Splits splits_of(const Graph& graph, const Shardings& shardings, Id id) {
   return Splits(shardings.splits).subspan(shardings.starts[id], graph[id].dims.size());
 }
 
-// The uses of one array's factors.
-std::span<const Use> uses_of(const Rule& rule, std::int32_t array);
-
 // From an array's dimensions to its factors, and back. A minor factor of a dimension can only be
 // split once those before it are split as far as they go. Neither clears its result first.
 void project(const Rule& rule, std::span<const Use> uses, const Atoms& atoms, Splits dimensions,

@@ -7,13 +7,18 @@ namespace {
 
 constexpr std::size_t most_arrays = 96;  // that a kernel takes and gives
 // Two kernels further apart than this are taken to depend on each other, without looking.
-constexpr Id farthest = 60;
+constexpr Id farthest = 1000;
+// In products. XLA's choice among siblings turns on the order of its lists, and in its dumps it
+// seldom joins one to another whose result is needed much later.
+constexpr Id longest_wait = 1;
+constexpr Id longest_plain_wait = 4;
 
 // What two kernels must share to run as one.
 struct Loop {
   std::int64_t elements = 0;  // 0 if it runs with no other
   std::int64_t reduced = 0;   // a reduction's results
   std::uint64_t turn = 0;
+  Id height = 0;         // the products on the longest way from it to the block's end
   bool is_plain = true;  // no reduction and no transpose
 };
 
@@ -36,6 +41,13 @@ class Merger {
   }
 
   void run() {
+    for (auto u = static_cast<Id>(units_.size()); u-- > 0;) {
+      const Node& node = graph_[units_[u].roots[0]];
+      const bool is_product = node.op == Op::dot || node.op == Op::convolution || has_product(u);
+      for (const Id source : sources_[u])
+        loops_[source].height =
+            std::max(loops_[source].height, loops_[u].height + (is_product ? 1 : 0));
+    }
     std::vector<Id> values;
     for (const Unit& unit : units_) {
       for (Id i = 0; i < result_count(graph_[unit.roots[0]]); ++i)
@@ -59,9 +71,9 @@ class Merger {
         node.results > 0 || elements(node.dims) == 0)
       return {};
     if (node.op == Op::reduce)
-      return {elements(graph_[node.operands[0]].dims), elements(node.dims), 0, false};
+      return {elements(graph_[node.operands[0]].dims), elements(node.dims), 0, 0, false};
     const bool is_plain = kernel.turn == 0 && node.op != Op::transpose;
-    return {elements(node.dims), 0, kernel.turn, is_plain};
+    return {elements(node.dims), 0, kernel.turn, 0, is_plain};
   }
 
   Id current(Id unit) {
@@ -78,7 +90,10 @@ class Merger {
     const Loop& x = loops_[a];
     const Loop& y = loops_[b];
     const auto arrays = [&](Id u) { return units_[u].roots.size() + units_[u].inputs.size(); };
-    return x.elements > 1 && x.elements == y.elements && arrays(a) + arrays(b) <= most_arrays &&
+    return x.elements > 1 && x.elements == y.elements &&
+           std::abs(x.height - y.height) <=
+               (x.turn == 0 && y.turn == 0 ? longest_plain_wait : longest_wait) &&
+           arrays(a) + arrays(b) <= most_arrays &&
            (x.is_plain || y.is_plain || (x.reduced == y.reduced && x.turn == y.turn)) &&
            !(has_product(a) && has_product(b));
   }
@@ -150,7 +165,9 @@ class Merger {
     sources_[first].clear();
     merged_into_[first] = second;
     std::erase_if(sources_[second], [&](Id unit) { return current(unit) == second; });
+    const Id height = std::max(loops_[first].height, loops_[second].height);
     if (loops_[second].is_plain) loops_[second] = loops_[first];
+    loops_[second].height = height;
     return true;
   }
 

@@ -8,17 +8,18 @@ namespace hbmfit::compiler {
 // A node of one block, as a scheduler sees it. Tasks refer to one another by their places.
 struct Task {
   Id node = no_id;
-  std::vector<Id> before{};  // each once, in the order of its operands
-  std::vector<Id> after{};
-  std::vector<Id> reads{};  // the tasks whose memory it reads, each once
-  double size = 0;          // of the array that it is, unless that is another's memory
-  double made = 0;          // of all its results
-  bool is_result = false;   // its memory outlasts the block
+  Ids before{};  // each once, in the order of its operands
+  Ids after{};
+  Ids reads{};             // the tasks whose memory it reads, each once
+  double size = 0;         // of the array that it is, unless that is another's memory
+  double made = 0;         // of all its results
+  bool is_result = false;  // its memory outlasts the block
 };
 
 struct Tasks {
   std::vector<Task> all;
   std::vector<Id> results;
+  std::unique_ptr<Arena> arena = std::make_unique<Arena>(nullptr);
 };
 
 Tasks tasks_of(const Graph& graph, const Block& block);
