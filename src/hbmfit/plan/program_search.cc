@@ -68,19 +68,34 @@ void add_meshes(Mesh& mesh, std::span<const std::size_t> axes, std::int64_t left
   }
 }
 
+// Whether a shard_map exchanges its shards, or is a pmap, which gives each device one entry.
+bool depends_on_manual_sizes(const Graph& graph) {
+  using compiler::Op;
+  const auto exchanges = [](const Node& node) {
+    return is_collective(node.op) && node.op != Op::all_reduce;
+  };
+  const auto takes_many = [](const Node& node) {
+    return node.op == Op::to_local && !node.spec->parts.empty() && !node.dims.empty() &&
+           node.dims[0] > 1;
+  };
+  return std::ranges::any_of(graph.nodes, exchanges) ||
+         std::ranges::none_of(graph.nodes, takes_many);
+}
+
 // Those most like the program's own come first. Only the axes that it uses are varied, and of
-// those the ones that it has given devices, if there are any. A shard_map's stay as they are.
+// those the ones that it has given devices, if there are any.
 std::vector<Mesh> meshes_over(const Lowered& lowered, std::int64_t devices) {
   constexpr std::size_t most_axes = 5;
   const Mesh& own = lowered.graph.signature.mesh;
   if (own.sizes.empty()) return {devices == 1 ? own : Mesh{{devices}, {"data"}}};
+  const bool is_rigid = depends_on_manual_sizes(lowered.graph);
   std::uint32_t used = used_axes(lowered.graph);
   Mesh mesh{MeshSizes(own.sizes.size(), 1), own.names};
   for (std::size_t axis = 0; axis < own.sizes.size(); ++axis) {
     const auto is_manual = [&](const Node& node) {
       return node.spec != nullptr && ((node.spec->manual >> axis) & 1U) != 0;
     };
-    if (std::ranges::none_of(lowered.graph.nodes, is_manual)) continue;
+    if (!is_rigid || std::ranges::none_of(lowered.graph.nodes, is_manual)) continue;
     used &= ~(1U << axis);
     mesh.sizes[axis] = own.sizes[axis];
   }
