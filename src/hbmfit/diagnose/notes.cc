@@ -4,6 +4,7 @@
 
 #include "hbmfit/base/text.h"
 #include "hbmfit/diagnose/diagnosis.h"
+#include "hbmfit/diagnose/graph_notes.h"
 #include "hbmfit/diagnose/holders.h"
 
 namespace hbmfit {
@@ -119,6 +120,7 @@ std::vector<std::string> notes_on(const Case& c, const std::vector<Finding>& fin
       notes.push_back(fmt::format("Line {} {}", clue.line, meaning_of(clue)));
     }
   }
+  for (std::string& note : notes_on_graphs(c)) notes.push_back(std::move(note));
   note_program(c, findings, notes);
   note_traceback(c, notes);
   if (auto note = note_on_listing(c, findings)) notes.push_back(std::move(*note));
