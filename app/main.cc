@@ -12,6 +12,7 @@
 #include "hbmfit/api/version.h"
 #include "hbmfit/base/error.h"
 #include "hbmfit/base/text.h"
+#include "heap.h"
 #include "job_options.h"
 #include "terminal.h"
 
@@ -126,6 +127,7 @@ int run(std::vector<std::string> words) {
 }  // namespace hbmfit::app
 
 int main(int count, char** words) {
+  hbmfit::app::prefer_huge_pages();
   try {
     return hbmfit::app::run({words + 1, words + count});
   } catch (const std::exception& problem) {

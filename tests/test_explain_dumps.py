@@ -184,3 +184,12 @@ def test_diff_text(hbmfit, request):
     grown = MODULE.replace("[8,2048,", "[12,2048,")
     text = hbmfit("diff", "step.hlo", "-", "--budget", "5%", stdin=grown, cwd=GOLDEN).stdout
     compare(request, GOLDEN / "step-diff.txt", text)
+
+
+def test_the_options_beside_a_module_are_no_log(hbmfit, tmp_path):
+    (tmp_path / "module_0001.jit_a.cpu_after_optimizations.txt").write_text(MODULE)
+    alone = hbmfit(tmp_path, "--json").stdout
+    options = tmp_path / "module_0001.jit_a" / "compile_options.textproto"
+    options.parent.mkdir()
+    options.write_text('xla_gpu_cuda_data_dir: "./cuda_sdk_lib"\n')
+    assert hbmfit(tmp_path, "--json").stdout == alone

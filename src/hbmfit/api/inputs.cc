@@ -166,6 +166,8 @@ void read_group(const std::vector<fs::path>& paths, const Reading& reading, Inpu
   for (const fs::path& path : paths) {
     const std::string name = path.filename().string();
     if (is_dump && !is_final_dump(name)) continue;
+    // JAX puts its options beside each module. They name every back end, and are no log.
+    if (path.extension() == ".textproto") continue;
     try {
       NamedInput file = open_input(path.string());
       const Format format = file.input.format;
