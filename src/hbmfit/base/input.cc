@@ -174,7 +174,7 @@ bool is_plain(std::string_view text) {
   const auto is_odd = [](unsigned char c) { return c < ' ' && (c < '\t' || c > '\r'); };
   for (; text.size() >= block; text.remove_prefix(block)) {
     unsigned char odd = 0;
-    for (const char c : std::span<const char, block>(text.data(), block))
+    for (const char c : std::span(text).first<block>())
       odd |= static_cast<unsigned char>(is_odd(c));
     if (odd != 0) return false;
   }
