@@ -1,6 +1,7 @@
 // hbmfit._core: the C++ API as it is. What makes it pleasant in Python is in python/hbmfit/.
 #include <array>
 #include <map>
+#include <utility>
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
@@ -42,9 +43,9 @@ std::vector<std::string> strings_of(const std::vector<nb::bytes>& list) {
 
 // `call` must touch no Python object.
 template <typename Call>
-auto unlocked(Call call) {
+auto unlocked(Call&& call) {
   const nb::gil_scoped_release released;
-  return call();
+  return std::forward<Call>(call)();
 }
 
 template <typename Render>

@@ -3,7 +3,7 @@
 import inspect
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -189,8 +189,10 @@ def _with_all_arguments(setup: records.Setup, lowered: Any) -> records.Setup:
 
 def _steps_to_try(
     fitted: Fitted, args: Sequence[Any], positions: list[int], least: int
-) -> list[int]:
+) -> Iterator[int]:
     """From `least` up, each about twice the last, and leaving each device a whole share."""
+    if least == 1:
+        yield 1  # whatever the batch looks like
     batch = [args[position] for position in positions]
     shardings = [fitted.in_shardings[position] for position in positions]
     shares = [
@@ -199,11 +201,42 @@ def _steps_to_try(
         if getattr(leaf, "shape", ())
     ]
     share = math.gcd(batch_size(batch), *shares)
-    steps: list[int] = []
-    for count in range(min(least, share), share + 1):
-        if share % count == 0 and (not steps or count >= 2 * steps[-1] or count == share):
-            steps.append(count)
-    return steps
+    if least > 1 and share == 1:
+        yield 1
+    last = 0
+    for count in range(max(min(least, share), 2), share + 1):
+        if share % count == 0 and (count >= 2 * last or count == share):
+            last = count
+            yield count
+
+
+def _accumulating(
+    fitted: Fitted, loss: Callable[..., Any], steps: int, batch_argnums: int | Sequence[int] | None
+) -> Fitted:
+    return replace(
+        fitted,
+        function=accumulate(loss, steps, batch_argnums=batch_argnums),
+        out_specs=(None, fitted.in_specs[0]),
+        donate_argnums=(),
+        grad_accum=steps,
+    )
+
+
+def _setups(
+    lowered: Any, name: str, options: Mapping[str, object], *, may_donate: bool
+) -> Iterator[records.Setup]:
+    """The best first. If no plan keeps the batch, the leanest, whose smaller batch is ignored."""
+    planned = weigh(lowered, name, options, search=True)
+    assert planned.setup is not None
+    assert planned.memory is not None
+    same_batch: list[records.Setup] = [plan for plan in planned.plans if not plan.changes_numerics]
+    yield from same_batch or [planned.setup]
+    # The search counted on a donation that will not be made, so it is given that much less room.
+    donated = planned.memory.alias_bytes
+    if not may_donate and donated and planned.hardware.capacity_bytes:
+        room = max(planned.hardware.capacity_bytes - donated, 2**20)
+        less = {**options, "memory": room, "mem_fraction": None}
+        yield from _setups(lowered, name, less, may_donate=True)
 
 
 def fit(
@@ -232,32 +265,20 @@ def fit(
     whole = accumulate(fn, 1) if loss else fn
     lowered = lower(whole, args, platform_of(options["on"]))
     function = _unjitted(whole, args, lowered)
-    pinned = {} if loss else {"grad_accum": 1}
-    planned = weigh(lowered, name_of(fn), {**options, **pinned}, search=True)
-    setups: list[records.Setup] = [plan for plan in planned.plans if not plan.changes_numerics]
-    if not setups and planned.setup:  # the leanest, whose smaller batch we ignore
-        setups = [planned.setup]
+    outputs = jax.tree.structure(lowered.out_info)
+    searched = options if loss else {**options, "grad_accum": 1}
 
     attempts = []
-    for setup in setups:
+    for setup in _setups(lowered, name_of(fn), searched, may_donate=not loss):
         mesh = _mesh_for(setup.mesh, own_mesh, options)
-        outputs = jax.tree.structure(lowered.out_info)
         fitted = _applied(function, args, outputs, _with_all_arguments(setup, lowered), mesh)
-        variants = [fitted]
+        variants: Iterable[Fitted] = [fitted]
         if loss:
-            positions = batch_positions(batch_argnums, len(args))
-            is_pinned = options.get("grad_accum") is not None
-            counts = _steps_to_try(fitted, args, positions, setup.grad_accum)
-            variants = [
-                replace(
-                    fitted,
-                    function=accumulate(fn, steps, batch_argnums=batch_argnums),
-                    out_specs=(None, fitted.in_specs[0]),
-                    donate_argnums=(),
-                    grad_accum=steps,
-                )
-                for steps in ([setup.grad_accum] if is_pinned else counts)
-            ]
+            counts: Iterable[int] = [setup.grad_accum]
+            if options.get("grad_accum") is None:
+                positions = batch_positions(batch_argnums, len(args))
+                counts = _steps_to_try(fitted, args, positions, setup.grad_accum)
+            variants = (_accumulating(fitted, fn, steps, batch_argnums) for steps in counts)
         for variant in variants:
             attempts.append(_estimated(variant, args, options))
             if variant.report.fits:

@@ -127,8 +127,12 @@ def _compiled(lowered: Any, platform: str, on: str, estimate: Report) -> Verific
                 raise
             source = "its refusal to compile the program, which is out of memory"
             return Verification(estimate, refusal, _sizes_in(refusal), source)
-        has_dump = any(Path(dump).glob("*buffer-assignment.txt"))
-        compiled = explain(dump, on=on) if has_dump else None
+        compiled, lack = None, "left no dump, as when the program is in the compilation cache"
+        if any(Path(dump).glob("*buffer-assignment.txt")):
+            try:
+                compiled = explain(dump, on=on)
+            except Error as error:  # a newer XLA may write what hbmfit cannot read yet
+                lack = f"left a dump that hbmfit cannot read ({error})"
     if compiled is not None and platform == "tpu":
         return Verification(estimate, compiled, _sizes_in(compiled), "its buffer assignment")
 
@@ -137,10 +141,9 @@ def _compiled(lowered: Any, platform: str, on: str, estimate: Report) -> Verific
     figures = (argument, output, alias, temp, argument + output - alias + temp)
     source = "memory_analysis()"
     if platform == "tpu":
-        source += (
-            ", which overstates a TPU's temporaries; the compiler left no dump, as when the "
-            "program is in the compilation cache"
-        )
+        source += ", which overstates a TPU's temporaries"
+    if compiled is None:
+        source += f"; the compiler {lack}"
     return Verification(
         estimate, compiled, dict(zip(_sizes_in(estimate), figures, strict=True)), source
     )

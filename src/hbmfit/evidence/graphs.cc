@@ -37,7 +37,7 @@ Compiling compiling_of(const Graphs& graphs) {
     return keeps_pace ? Compiling::recurring : Compiling::unclear;
   }
   const auto& [steps, compilations] = graphs.readings.back();
-  if (compilations >= many_compilations)
+  if (compilations >= many_compilations && compilations > steps / 100)
     return compilations >= steps / 2 ? Compiling::recurring : Compiling::unclear;
   return compilations <= steps / 2 ? Compiling::settled : Compiling::unclear;
 }

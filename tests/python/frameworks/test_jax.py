@@ -128,6 +128,14 @@ def test_a_loss_is_accumulated_with_the_same_gradients_and_keeps_its_parameters(
     assert hbmfit.jax.verify(fitted, params, batch).sizes["total_bytes"] <= 6 * MIB
 
 
+def test_a_loss_is_sharded_where_only_donating_its_parameters_would_do():
+    params, batch = arrays(1024, 1, 8)
+    params = {"layers": params["layers"] * 32}  # 128 MiB
+    fitted = hbmfit.jax.fit(loss, params, batch, loss=True, on="v5e-8", memory=224 * MIB)
+    assert (fitted.report.fits, fitted.donate_argnums) == (True, ())
+    assert fitted.report.memory.argument_bytes < 17 * MIB
+
+
 def test_what_fit_cannot_do_is_said():
     params, batch = arrays(64, 8, 2**15)
     with pytest.raises(hbmfit.jax.DoesNotFitError, match="loss=True") as raised:

@@ -14,8 +14,9 @@ constexpr std::size_t one_block = 1200;  // of PT_XLA_DEBUG's, in flat bytes
 
 std::vector<std::int64_t> counts_of(Passage log, std::string_view phrase) {
   std::vector<std::int64_t> counts;
-  for (const Match& match : find_all(log, phrase))
-    counts.push_back(integer_in(match, "count").value_or(0));
+  for (const Match& match : find_all(log, phrase)) {
+    if (const auto count = integer_in(match, "count")) counts.push_back(*count);
+  }
   return counts;
 }
 
