@@ -86,7 +86,10 @@ def test_a_config_its_folder_and_its_cached_repository_are_the_built_in_model(es
 @pytest.mark.parametrize(
     ("config", "parameters"),
     [
-        ({"model_type": "gpt2", "n_layer": 12, "n_embd": 768, "n_head": 12, "n_inner": None}, 124_439_808),
+        (
+            {"model_type": "gpt2", "n_layer": 12, "n_embd": 768, "n_head": 12, "n_inner": None},
+            124_439_808,
+        ),
         (
             {
                 "model_type": "gemma3",
@@ -232,3 +235,25 @@ def test_a_gpt2_checkpoint_is_known_by_its_names_and_its_masks_are_no_weights(es
     report = estimate(header_of(tmp_path / "weights", weights))
     assert report["memory"] == estimate("gpt2")["memory"]
     assert "64 wide" in report["warnings"][0]
+
+
+def test_a_log_with_its_model_gets_a_remedy_that_is_estimated(hbmfit, tmp_path):
+    log = written(
+        tmp_path / "train.log",
+        "jaxlib.xla_extension.XlaRuntimeError: RESOURCE_EXHAUSTED: XLA:TPU compile permanent "
+        "error. Ran out of memory in memory space hbm. Used 33.00G of 30.75G hbm. Exceeded hbm "
+        "capacity by 2.25G.\n",
+    )
+    config = written(tmp_path / "run.yaml", LEVANTER.replace("size: 32", "size: 8"))
+    flags = "--framework levanter --batch 8 --seq 4096 --compute-dtype bf16"
+
+    def explained(*args):
+        result = hbmfit("explain", log, *args, "--on", "v4-8", "--json")
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+
+    report = explained("--model", "llama3-8b", *flags.split())
+    assert report["remedy"]["verdict"] == "fits"
+    assert report["remedy"]["total_bytes"] < 30.75 * 2**30
+    assert explained(config)["remedy"] == report["remedy"]
+    assert "The model is not used" in explained("--model", "gpt2")["warnings"][-1]

@@ -129,8 +129,11 @@ def test_an_optimizer_keeps_its_own_state(answer, optimizer, copies):
     [
         ("--remat none", "--remat dots"),
         ("--remat dots", "--remat full"),
-        ("--attention dense --loss-block positions=64", "--attention flash --loss-block vocab=1024"),
-        ("--seq 8192 --loss-block positions=64", "--seq 8192 --loss-block positions=64 --attention block=256"),
+        ("--loss-block positions=64", "--attention flash --loss-block vocab=1024"),
+        (
+            "--seq 8192 --loss-block positions=64",
+            "--seq 8192 --loss-block positions=64 --attention block=256",
+        ),
         ("", "--loss-block positions=128"),
         ("", "--grad-accum 2"),
         ("--no-donate --mesh data=8", "--mesh data=8"),

@@ -125,15 +125,17 @@ void join_model(Report& explained, const std::vector<std::string>& job, const Jo
                   summary_of(here.job.model, here.settings), here.settings.seq,
                   count_of(device_count(here.settings.mesh), "device"));
   explained.warnings.insert(explained.warnings.end(), here.warnings.begin(), here.warnings.end());
-  if (const double share = ratio(trial.totals.total, need); share < 0.7 || share > 1.4) {
+  if (const double share = ratio(trial.totals.total, capacity + *profile.gap);
+      share < 0.7 || share > (profile.gap_is_all ? 1.4 : 3)) {
     explained.warnings.push_back(
         fmt::format("The model is not used: {} would need {}, where the log shows {}. Give the "
                     "job's own --on, --mesh, --batch, "
                     "--seq and types.",
-                    setup, to_string(trial.totals.total), to_string(need)));
+                    setup, to_string(trial.totals.total), to_string(capacity + *profile.gap)));
     return;
   }
-  ModelAdvice advice = advice_for(here.job, trial, need - trial.totals.total);
+  ModelAdvice advice =
+      advice_for(here.job, trial, need, profile.gap_is_all ? Basis::read : Basis::estimated);
   if (advice.remedy && !profile.gap_is_all)
     advice.remedy->verdict = std::max(advice.remedy->verdict, Verdict::too_close);
   adopt(std::move(advice), explained.diagnosis);
@@ -156,7 +158,8 @@ Report estimate_model(const std::vector<std::string>& job, const JobOptions& opt
   if (here.job.model.family == Family::unknown) {
     report.diagnosis.remedy = report.diagnosis.surer_remedy = std::nullopt;
   } else if (needs_advice) {
-    adopt(advice_for(here.job, trial), report.diagnosis);
+    const Trial base = trial.settings.scan ? trial : try_out(here.job, trial.settings);
+    adopt(advice_for(here.job, base, trial.totals.total, Basis::estimated), report.diagnosis);
     if (report.diagnosis.remedy && run.source.config.is_guessed)
       report.diagnosis.remedy->verdict = Verdict::unknown;
   }

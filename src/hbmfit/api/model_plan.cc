@@ -188,6 +188,7 @@ class Planner {
                                    ? fmt::format(" and a {} first moment", s.mu_dtype.name)
                                    : "");
       }
+      if (best && own.verdict > best->verdict) continue;  // the search's stand-in was too hopeful
       search_.plans.push_back({std::move(summary), answer.where.job.target.hardware, *own.setup,
                                own.profile, own.verdict, habits_of(s.framework).spell(s),
                                answer.changes_numerics});

@@ -102,7 +102,9 @@ void note_other_peaks(const PlacedRun& run, const Trial& trial, Report& report) 
   }
   const bool doubles = s.task == Task::train && habits.restores_beside_fresh_state;
   peak("restore_bytes",
-       doubles ? "to restore a checkpoint beside a fresh state" : "to restore a checkpoint",
+       doubles                 ? "to restore a checkpoint beside a fresh state"
+       : s.task == Task::train ? "to restore a checkpoint"
+                               : "to load the weights",
        state * (doubles ? 2 : 1),
        "Restore into the shapes from `jax.eval_shape(init)`, so that there is only one state.");
   if (s.task == Task::serve && s.step_tokens == 0) {

@@ -23,7 +23,7 @@ Value grouped_product(Net& net, std::string_view name, std::string_view axes, Va
   trace::Spec gathered = stored;
   for (std::int64_t& bits : gathered) bits &= net.mesh_bits({"tensor"});
   gathered[0] = net.mesh_bits({"expert"});
-  const Value w = reshape(trace::place(net.matrix(name, axes, dims), gathered, stored),
+  const Value w = reshape(place(place(net.matrix(name, axes, dims), stored), gathered, stored),
                           {shards, dims[0] / shards, dims[1], width});
   const double flops = 2 * real_rows * static_cast<double>(dims[1]) * static_cast<double>(width);
   const auto kernel = [&](const char* a, const char* b, const char* result) {

@@ -237,7 +237,12 @@ Values Net::layers(std::string_view name, std::int64_t count, Values state, cons
   if (!settings.scan || count == 1) {
     for (std::int64_t i = 0; i < count; ++i) {
       const Setting numbered(path_, fmt::format("{}[{}]", path_, i));
+      const std::size_t first = trained_.size();
+      if (habits.finishes_each_layer) state[0] = apply(trace::Op::gradient_barrier, state[0]);
+      const Id input = state[0].id;
       state = checkpointed(state, constant(trace, static_cast<double>(i), trace::s32), layer);
+      for (std::size_t own = first; habits.finishes_each_layer && own < trained_.size(); ++own)
+        trace.nodes[input].numbers.push_back(trained_[own].weight.id);
     }
     return state;
   }

@@ -184,8 +184,19 @@ std::string_view to_string(Family family) {
   return names.at(static_cast<std::size_t>(family));
 }
 
+bool is_like_a_loop(const Architecture& model, const Settings& settings) {
+  constexpr std::int64_t few_layers = 24;
+  return settings.task == Task::train && settings.remat.kind == Remat::Kind::names &&
+         model.layers > few_layers;
+}
+
 Step step_of(const Architecture& model, const Settings& settings) {
-  const Trace trace = traced(model, settings);
+  // Barriers order such layers as a loop would, unless it has casts that a compiler could hoist.
+  Settings looped = settings;
+  looped.scan =
+      settings.scan || (habits_of(settings.framework).finishes_each_layer &&
+                        settings.param_dtype.bits <= 16 && is_like_a_loop(model, settings));
+  const Trace trace = traced(model, looped);
   return {lowered(trace), sizes_in(trace, settings.grad_accum)};
 }
 
@@ -194,9 +205,9 @@ StepSizes sizes_of(const Architecture& model, const Settings& settings) {
 }
 
 Program initialisation_of(const Architecture& model, const Settings& settings) {
-  Settings scanned = settings;
-  scanned.remat = {"none", Remat::Kind::none};
-  const Trace step = traced(model, scanned);
+  Settings plain = settings;
+  plain.remat = {"none", Remat::Kind::none};
+  const Trace step = traced(model, plain);
   Trace trace{.name = "init", .mesh = step.mesh};
   const Value key = parameter(trace, "key", trace::s32, {});
   for (const trace::Node& node : step.nodes) {

@@ -8,20 +8,28 @@
 namespace hbmfit {
 namespace {
 
-// The estimator's range allows for the compiler. These shares of the temporaries allow for the
-// program being our imitation of the framework's, and for each setting that it leaves out.
-constexpr double imitation_share = 0.05;
-constexpr double routing_share = 0.15;  // frameworks differ most in how they route to experts
-constexpr double doubt_share = 0.25;
+// Shares of the temporaries. The estimator's range is for any program; on a TPU, transformers with
+// flash attention stay within a narrower one. docs/models.md has the measurements.
+constexpr double tpu_under = 0.15;
+constexpr double tpu_over = 0.2;
+constexpr double imitation_share = 0.05;  // elsewhere, as our program is not the framework's own
+constexpr double routing_share = 0.05;    // frameworks differ most in how they route to experts
+// Of the total, for each setting that is not modelled.
+constexpr double doubt_share = 0.12;
 
 void widen(const ModelJob& job, const Settings& settings, ProgramTotals& totals) {
   const Bytes temporaries = totals.temporaries.value_or(Bytes{});
-  const double share = (settings.framework == Framework::jax ? 0 : imitation_share) +
-                       (job.model.experts > 0 ? routing_share : 0);
-  const Bytes doubt = scale(totals.total, doubt_share * std::min(job.doubts, 3) / 2);
-  totals.over += scale(temporaries, share) + doubt;
-  totals.under = std::min(totals.under + scale(temporaries, share) + doubt / 2,
-                          std::max(totals.under, temporaries));
+  if (settings.backend == Backend::tpu && settings.task == Task::train &&
+      settings.attention.kind == Attention::Kind::flash) {
+    totals.under = scale(temporaries, tpu_under);
+    totals.over = scale(temporaries, tpu_over);
+  } else if (settings.framework != Framework::jax) {
+    totals.under += scale(temporaries, imitation_share);
+    totals.over += scale(temporaries, imitation_share);
+  }
+  const Bytes doubt = scale(totals.total, doubt_share * std::min(job.doubts, 3));
+  totals.over += doubt + scale(temporaries, job.model.experts > 0 ? routing_share : 0);
+  totals.under = std::min(totals.under + doubt / 2, temporaries);
 }
 
 Trial judged(const ModelJob& job, const Settings& settings, const StepSizes& sizes,
@@ -47,7 +55,9 @@ Target stage_target(const ModelJob& job, const Settings& settings) {
 }
 
 Trial try_out(const ModelJob& job, const Settings& settings) {
-  const Step step = step_of(job.model, settings);
+  Settings traced = settings;
+  traced.scan = settings.scan || is_like_a_loop(job.model, settings);
+  const Step step = step_of(job.model, traced);
   const Footprint footprint = footprint_of(step.program, stage_target(job, settings));
   return judged(job, settings, step.sizes, footprint.totals, footprint.step_seconds);
 }

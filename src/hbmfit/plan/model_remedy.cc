@@ -135,7 +135,10 @@ std::vector<Lever> levers_for(const ModelJob& job, const Settings& settings) {
   const Habits& habits = habits_of(settings.framework);
   std::vector<Lever> levers = {
       {flash_attention,
-       [&](Settings& s, auto) { return set(s.attention, leanest_attention(job, s)); }},
+       [&](Settings& s, auto) {
+         const Attention leanest = leanest_attention(job, s);
+         return leanest.kind != Attention::Kind::dense && set(s.attention, leanest);
+       }},
       {smaller_batch, [](Settings& s, std::int64_t factor) { return divide(s.batch, factor); }},
       {shorter_sequence, [](Settings& s, std::int64_t factor) { return divide(s.seq, factor); }},
       {bf16_compute,
@@ -168,8 +171,12 @@ std::vector<Lever> levers_for(const ModelJob& job, const Settings& settings) {
 
 class Adviser {
  public:
-  Adviser(const ModelJob& job, const Trial& now, Bytes excess)
-      : job_(job), now_(now), excess_(excess), levers_(levers_for(job, now.settings)) {}
+  Adviser(const ModelJob& job, const Trial& now, Bytes excess, Basis basis)
+      : job_(job),
+        now_(now),
+        excess_(excess),
+        is_measured_(basis == Basis::read),
+        levers_(levers_for(job, now.settings)) {}
 
   ModelAdvice advise() {
     ModelAdvice advice;
@@ -215,9 +222,11 @@ class Adviser {
   Bytes saving(const Trial& trial) const { return now_.totals.total - trial.totals.total; }
 
   Verdict verdict_of(const Trial& trial) const {
-    if (excess_ == Bytes{} || !job_.target.capacity) return trial.verdict;
+    if ((excess_ == Bytes{} && !is_measured_) || !job_.target.capacity) return trial.verdict;
     ProgramTotals totals = trial.totals;
     totals.total += excess_;
+    // Where the need is known, only the saving is in doubt.
+    if (is_measured_) totals.over = totals.under = scale(std::max(saving(trial), Bytes{}), 0.25);
     return verdict_on(totals, *job_.target.capacity);
   }
 
@@ -297,14 +306,15 @@ class Adviser {
   const ModelJob& job_;
   const Trial& now_;
   Bytes excess_;
+  bool is_measured_;
   std::vector<Lever> levers_;
   std::map<std::vector<std::string>, Trial> trials_;
 };
 
 }  // namespace
 
-ModelAdvice advice_for(const ModelJob& job, const Trial& now, Bytes excess) {
-  return Adviser(job, now, excess).advise();
+ModelAdvice advice_for(const ModelJob& job, const Trial& now, Bytes need, Basis basis) {
+  return Adviser(job, now, need - now.totals.total, basis).advise();
 }
 
 }  // namespace hbmfit

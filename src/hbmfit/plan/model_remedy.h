@@ -12,8 +12,8 @@ struct ModelAdvice {
   std::optional<Remedy> remedy;  // if anything saves
 };
 
-// Every saving is the difference of two estimates. `excess` is added to each of them: what the real
-// job was seen to need beyond `now`, or fell short of it.
-ModelAdvice advice_for(const ModelJob& job, const Trial& now, Bytes excess = {});
+// Every saving is the difference of two trials, and is taken off `need`, which a log or a closer
+// estimate gives.
+ModelAdvice advice_for(const ModelJob& job, const Trial& now, Bytes need, Basis basis);
 
 }  // namespace hbmfit

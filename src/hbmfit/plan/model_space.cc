@@ -49,7 +49,10 @@ Attention leanest_attention(const ModelJob& job, const Settings& settings) {
   const bool has_kernel =
       settings.backend != Backend::cpu &&
       (device == nullptr || !(device->kind == "t4" || device->kind.starts_with("v100")));
-  const std::vector<Attention::Kind>& kinds = habits_of(settings.framework).attentions;
+  const Habits& habits = habits_of(settings.framework);
+  const std::vector<Attention::Kind>& kinds = habits.attentions;
+  // PyTorch/XLA's kernel cannot drop attention weights out, so with it the numerics would change.
+  if (habits.applies_dropout && job.model.has_dropout && settings.task == Task::train) return {};
   if (has_kernel || kinds.size() == 1) return {Attention::Kind::flash};
   if (!lists(kinds, Attention::Kind::blocks) || settings.seq <= 512) return {};
   return {Attention::Kind::blocks, divisor_up_to(settings.seq, 512)};

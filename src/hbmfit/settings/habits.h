@@ -29,6 +29,7 @@ struct Habits {
   bool casts_up_front = false;            // all weights, before the layers
   bool shards_largest_dimension = false;  // and pads what does not divide, the batch too
   bool splits_residual_stream = false;    // over the tensor axis
+  bool finishes_each_layer = false;       // its gradients, before the backward pass goes on
   bool repeats_kv_heads = false;          // to match the queries, before attention
   bool replicates_kv_heads = false;       // when the tensor axis has more devices than there are
   bool caches_whole_heads = false;        // in latent attention

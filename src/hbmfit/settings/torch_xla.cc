@@ -31,7 +31,7 @@ std::vector<std::string> spell(const Settings& s) {
   std::vector<std::string> lines = {
       fmt::format("xr.use_spmd(); mesh = xs.Mesh(np.arange({}), ({},), ('{}',))",
                   device_count(s.mesh), join(sizes, ", "), join(names, "', '"))};
-  if (!is_quantised(s))
+  if (s.param_dtype.bits == 16)
     lines.push_back(fmt::format("model = model.to(torch.{})", numpy_name(s.param_dtype)));
   if (s.mesh.tensor > 1) {
     lines.emplace_back(
@@ -75,6 +75,7 @@ const Habits& torch_xla_habits() {
       .policies = {{"none", Remat::Kind::none}, {"full"}},
       .attentions = {Attention::Kind::flash, Attention::Kind::dense},
       .shards_largest_dimension = true,
+      .finishes_each_layer = true,
       .repeats_kv_heads = true,
       .applies_dropout = true,
       .loads_whole_on_host = true,

@@ -250,6 +250,13 @@ Value place(Value x, Spec spec, const Spec& cotangents) {
   return derived(Op::place, x, x.dims(), std::move(spec));
 }
 
+Value through_barrier(Id barrier, Value value) {
+  std::vector<Id>& operands = value.trace->nodes[barrier].operands;
+  operands.push_back(value.id);
+  return add_node(*value.trace,
+                  {Op::element, value.type(), value.dims(), {barrier}, {std::ssize(operands) - 1}});
+}
+
 Value tag(Value x, std::string_view name) {
   Trace& trace = *x.trace;
   if (trace.policy == no_id) return x;

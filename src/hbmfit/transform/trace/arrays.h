@@ -65,6 +65,9 @@ Value one_hot(Value indices, std::int64_t classes, ElementType type);
 // A sharding constraint. The cotangent gets the same one unless it has its own.
 Value place(Value x, Spec spec, const Spec& cotangents = {});
 
+// Adds the value to an Op::barrier, whose results only exist once all its operands do.
+Value through_barrier(Id barrier, Value value);
+
 // As `jax.ad_checkpoint.checkpoint_name`.
 Value tag(Value x, std::string_view name);
 

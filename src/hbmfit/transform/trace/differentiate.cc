@@ -161,6 +161,8 @@ class Backward {
       case Op::tag:
       case Op::kept:
         return give(x.id, g);
+      case Op::gradient_barrier:
+        return reverse_barrier(node, g);
       case Op::custom_gradient:
         return reverse_kernel(node, g);
       case Op::reshape:
@@ -208,6 +210,16 @@ class Backward {
       default:
         throw std::logic_error("an operation has no derivative");
     }
+  }
+
+  void reverse_barrier(const Node& node, Value g) {
+    const Id barrier = add_node(trace_, {.op = Op::barrier}).id;
+    for (const std::int64_t weight : node.numbers) {
+      if (const auto entry = cotangents_.find(static_cast<Id>(weight)); entry != cotangents_.end())
+        entry->second =
+            through_barrier(barrier, place(entry->second, value(entry->first).node().numbers));
+    }
+    give(node.operands[0], through_barrier(barrier, g));
   }
 
   void reverse_kernel(const Node& node, Value g) {

@@ -26,11 +26,7 @@ Id Recomputation::copy_of(Id original) const {
 }
 
 Value Recomputation::behind_barrier(Value value) {
-  if (barrier_ == no_id) return value;
-  std::vector<Id>& operands = trace_.nodes[barrier_].operands;
-  operands.push_back(value.id);
-  return add_node(
-      trace_, {Op::element, value.type(), value.dims(), {barrier_}, {std::ssize(operands) - 1}});
+  return barrier_ == no_id ? value : through_barrier(barrier_, value);
 }
 
 Value Recomputation::kept(Id differentiated, Value value) {

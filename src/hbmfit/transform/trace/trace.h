@@ -68,6 +68,8 @@ enum class Op {
   place,        // numbers: its spec, and then its cotangent's
   tag,          // text: a name for remat policies; numbers: its copy on the host, if any
   stop_gradient,
+  // Has operand 0's value. Its cotangent waits for those of the weights in `numbers`.
+  gradient_barrier,
   // Has operand 0's value. The next numbers[0] operands get their cotangents from the kernel
   // `detail`, which reads the remaining ones and the cotangent.
   custom_gradient,
