@@ -184,18 +184,19 @@ std::string_view to_string(Family family) {
   return names.at(static_cast<std::size_t>(family));
 }
 
-bool is_like_a_loop(const Architecture& model, const Settings& settings) {
+bool has_many_layers(const Architecture& model, const Settings& settings) {
   constexpr std::int64_t few_layers = 24;
-  return settings.task == Task::train && settings.remat.kind == Remat::Kind::names &&
-         model.layers > few_layers;
+  return settings.task == Task::train && model.layers > few_layers;
 }
 
 Step step_of(const Architecture& model, const Settings& settings) {
-  // Barriers order such layers as a loop would, unless it has casts that a compiler could hoist.
+  // Barriers order checkpointed layers as a loop would, unless it has casts that a compiler could
+  // hoist.
   Settings looped = settings;
   looped.scan =
-      settings.scan || (habits_of(settings.framework).finishes_each_layer &&
-                        settings.param_dtype.bits <= 16 && is_like_a_loop(model, settings));
+      settings.scan ||
+      (habits_of(settings.framework).finishes_each_layer && settings.param_dtype.bits <= 16 &&
+       settings.remat.kind == Remat::Kind::names && has_many_layers(model, settings));
   const Trace trace = traced(model, looped);
   return {lowered(trace), sizes_in(trace, settings.grad_accum)};
 }

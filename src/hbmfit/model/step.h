@@ -33,8 +33,8 @@ struct Step {
   StepSizes sizes;
 };
 
-// Whether there are many layers, each of which the backward pass computes again and finishes.
-bool is_like_a_loop(const Architecture& model, const Settings& settings);
+// Whether so many layers are trained that unrolling them is slow.
+bool has_many_layers(const Architecture& model, const Settings& settings);
 
 // The settings must fit the model. Of an unknown family, the step only holds the state.
 Step step_of(const Architecture& model, const Settings& settings);

@@ -56,7 +56,7 @@ Target stage_target(const ModelJob& job, const Settings& settings) {
 
 Trial try_out(const ModelJob& job, const Settings& settings) {
   Settings traced = settings;
-  traced.scan = settings.scan || is_like_a_loop(job.model, settings);
+  traced.scan = settings.scan || has_many_layers(job.model, settings);
   const Step step = step_of(job.model, traced);
   const Footprint footprint = footprint_of(step.program, stage_target(job, settings));
   return judged(job, settings, step.sizes, footprint.totals, footprint.step_seconds);

@@ -25,8 +25,8 @@ struct Trial {
   Verdict verdict = Verdict::unknown;
 };
 
-// The settings must fit the model. The first is for searching: a loop stands in for many unrolled,
-// checkpointed layers, which need nearly the same and take seconds to estimate.
+// The settings must fit the model. The first is for searching: a loop stands in for the training
+// of many unrolled layers, which needs the same or less and takes seconds to estimate.
 Trial try_out(const ModelJob& job, const Settings& settings);
 Trial try_out(const ModelJob& job, const Settings& settings, Estimate& estimate, Coverage coverage);
 

@@ -12,11 +12,16 @@ namespace hbmfit {
 namespace {
 
 constexpr std::size_t most_plans = 3;
+constexpr std::size_t most_trials = 64;  // of one search, once something fits
 
 double seconds_per_example(const Trial& trial) {
   const Settings& s = trial.settings;
   return trial.seconds /
          static_cast<double>(s.step_tokens > 0 ? s.mesh.data * s.mesh.pipeline : s.batch);
+}
+
+bool splits_as_far(const Parallelism& a, const Parallelism& b) {
+  return a.tensor >= b.tensor && a.expert >= b.expert && a.context >= b.context;
 }
 
 // Positions in the lists of choices.
@@ -67,11 +72,16 @@ class Searcher {
   std::vector<Trial> run() {
     if (candidates_.empty()) return {};
     weigh_keepings();
+    // A plan in hand prunes, so start with the simplest mesh at its leanest.
+    const std::size_t leanest = keepings_.size() * losses_.size() - 1;
+    if (effort_ == Effort::pruned && !is_too_large(candidates_[leanest]))
+      estimate(candidates_[leanest]);
     while (Candidate* const next = most_promising()) {
       next->is_open = false;
       if (effort_ != Effort::exhaustive && is_too_large(*next)) continue;
       estimate(*next);
       if (effort_ == Effort::first_fit && best_) break;
+      if (effort_ != Effort::exhaustive && trials_.size() >= most_trials * (best_ ? 1 : 2)) break;
     }
     if (effort_ != Effort::first_fit || trials_.empty()) estimate_leanest();
     std::vector<Trial> trials;
@@ -155,7 +165,7 @@ class Searcher {
     if (is_new) state->second = sizes_for(candidate);
     const auto arguments = static_cast<double>(state->second.arguments.count);
     // A compiler may recompute what unrolled layers keep.
-    const double share = given_.scan ? 1 : 0.5;
+    const double share = given_.scan || has_many_layers(job_.model, given_) ? 1 : 0.5;
     const double own = arguments + share * stacks_of(candidate);
     double least = own;
     for (const auto& [index, trial] : trials_) {
@@ -178,13 +188,24 @@ class Searcher {
     if (!is_new) return;
     const Trial& trial = entry->second = try_out(job_, settings_of(candidate));
     const double time = seconds_per_example(trial);
-    if (trial.verdict == Verdict::fits) best_ = std::min(best_.value_or(time), time);
+    if (trial.verdict == Verdict::fits && (!best_ || time < *best_)) {
+      best_ = time;
+      best_mesh_ = trial.settings.mesh;
+    }
+    // If splitting each layer further than the best plan does is slower, still further is too.
+    const Parallelism& own = trial.settings.mesh;
+    const bool is_past_best = given_.task == Task::train && best_ &&
+                              time > *best_ * (1 + tie_share) && splits_as_far(own, best_mesh_) &&
+                              !splits_as_far(best_mesh_, own);
     // Accumulation, blocks and offload only add time, and less recomputation takes off no more than
     // its share of the work.
-    if (offloads(candidate)) return;
+
     for (Candidate& other : candidates_) {
-      if (other.mesh != candidate.mesh || other.accumulation < candidate.accumulation ||
-          other.loss < candidate.loss)
+      const Parallelism& mesh = meshes_[other.mesh];
+      const bool is_further = is_past_best && splits_as_far(mesh, own) && mesh.data == own.data;
+      if ((other.mesh != candidate.mesh && !is_further) ||
+          other.accumulation < candidate.accumulation || other.loss < candidate.loss ||
+          (offloads(candidate) && other.keeping != candidate.keeping))
         continue;
       const double work = loads_[other.keeping].flops / loads_[candidate.keeping].flops;
       other.floor = std::max(other.floor, time * std::min(work, 1.0));
@@ -221,7 +242,8 @@ class Searcher {
   std::vector<Candidate> candidates_;
   std::map<std::size_t, StepSizes> states_;  // by mesh
   std::map<std::size_t, Trial> trials_;      // by candidate
-  std::optional<double> best_;               // for an example, of those that are sure to fit
+  Parallelism best_mesh_;
+  std::optional<double> best_;  // for an example, of those that are sure to fit
 };
 
 // Another way to split the job, or much more headroom.

@@ -37,6 +37,8 @@ std::vector<std::string> spell(const Settings& s) {
     lines.emplace_back(
         "xs.mark_sharding(w, mesh, ('tensor', 'fsdp'))  # q, k, v and up; ('fsdp', 'tensor') for o "
         "and down");
+    lines.emplace_back(
+        "xs.mark_sharding(x, mesh, ('fsdp', None, 'tensor'))  # each layer's output");
   }
   lines.push_back(fmt::format(
       "model = FSDPv2(model, mesh=mesh, auto_wrap_policy=partial(transformer_auto_wrap_policy, "
@@ -75,6 +77,7 @@ const Habits& torch_xla_habits() {
       .policies = {{"none", Remat::Kind::none}, {"full"}},
       .attentions = {Attention::Kind::flash, Attention::Kind::dense},
       .shards_largest_dimension = true,
+      .splits_residual_stream = true,
       .finishes_each_layer = true,
       .repeats_kv_heads = true,
       .applies_dropout = true,
