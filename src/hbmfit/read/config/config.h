@@ -31,7 +31,7 @@ void check_architecture(const Architecture& model);
 
 // A Hugging Face config.json. Of a type that is unknown and resembles no decoder, the family is
 // `unknown`.
-ModelConfig read_hugging_face(const Keys& keys);
+ModelConfig read_hugging_face(const Keys& given);
 bool is_hugging_face_key(std::string_view key);
 
 // For a checkpoint of GPT-2, BERT or Llama, with the usual size of a head. Empty for others.

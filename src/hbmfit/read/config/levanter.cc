@@ -98,6 +98,7 @@ ModelConfig read_levanter_model(const Keys& keys) {
       std::ranges::find(types, type, [](const auto& each) { return each.first; });
   if (usual == types.end()) {
     std::vector<std::string> names;
+    names.reserve(types.size());
     for (const auto& each : types) names.emplace_back(each.first);
     refuse_unknown("model.type", type, names);
   }

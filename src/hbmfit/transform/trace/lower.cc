@@ -183,6 +183,7 @@ class Writer {
 
   std::vector<Id> operands_of(const Node& node) {
     std::vector<Id> operands;
+    operands.reserve(node.operands.size());
     for (const Id operand : node.operands)
       operands.push_back(is_elementwise(node.op) ? spread(operand, node.dims) : get(operand));
     return operands;
