@@ -2,6 +2,8 @@
 #include <array>
 #include <exception>
 #include <filesystem>
+#include <new>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -110,7 +112,10 @@ int run(std::vector<std::string> words) {
   try {
     parser.parse(std::vector<std::string>(words.rbegin(), words.rend()));
   } catch (const CLI::Success& request) {
-    return parser.exit(request);
+    std::ostringstream text;
+    const int status = parser.exit(request, text);
+    print(text.str());
+    return status;
   } catch (const CLI::ParseError& problem) {
     throw Error(fmt::format("{}; see hbmfit {} --help", problem.what(), name));
   }
@@ -130,6 +135,9 @@ int main(int count, char** words) {
   hbmfit::app::prefer_huge_pages();
   try {
     return hbmfit::app::run({words + 1, words + count});
+  } catch (const std::bad_alloc&) {
+    std::fputs("hbmfit: there is too little memory on this machine to finish\n", stderr);
+    return hbmfit::app::exit_bad_input;
   } catch (const std::exception& problem) {
     std::fputs(("hbmfit: " + hbmfit::printable(problem.what()) + "\n").c_str(), stderr);
     return hbmfit::app::exit_bad_input;

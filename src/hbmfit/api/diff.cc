@@ -9,6 +9,7 @@
 
 #include "hbmfit/api/argument.h"
 #include "hbmfit/api/inputs.h"
+#include "hbmfit/api/saved.h"
 
 namespace hbmfit {
 namespace {
@@ -29,15 +30,44 @@ Bytes parse_budget(std::string_view text, Bytes whole) {
   throw Error("expected a size or a share, such as 200MiB or 5%");
 }
 
+Module module_of(Report report, const std::string& input, const std::optional<std::string>& name) {
+  const Profile& profile = report.profile;
+  if (!profile.program)
+    throw Error(input +
+                ": this report does not give a program's need, so there is none to compare");
+  const std::string own = !report.modules.empty() ? report.modules.front().name
+                          : report.setup          ? report.setup->model
+                                                  : "the program";
+  if (name && (report.modules.empty() || !is_called(report.modules.front(), *name)))
+    throw Error(fmt::format("{}: this report is about {}, not --module '{}'", input, own, *name));
+  Module module{{own, input, profile.program->total}, report.hardware.backend};
+  Bytes unlisted;
+  for (const Buffer& buffer : profile.buffers) {
+    if (!buffer.listed && buffer.role != Role::fragmentation) unlisted += total_of(buffer);
+  }
+  if (unlisted > profile.program->total / 100) {
+    module.warnings.push_back(fmt::format(
+        "{} lists no buffers for {}, so that has no source lines.", input, to_string(unlisted)));
+  }
+  module.profile = std::move(report.profile);
+  return module;
+}
+
+// Its warnings are those that bear on a comparison.
 Module module_in(const std::string& path, const std::optional<std::string>& name) {
-  const Inputs inputs = read_inputs({path}, Backend::unknown);
+  auto content = read_inputs_or_report({path});
+  if (SavedReport* const saved = std::get_if<SavedReport>(&content))
+    return module_of(std::move(saved->report), name_of_input(path), name);
+  const auto& inputs = std::get<Inputs>(content);
   if (inputs.modules.empty())
-    throw Error(
-        fmt::format("{}: has no compiled program; diff compares two dumps", name_of_input(path)));
+    throw Error(fmt::format("{}: has no compiled program; diff compares two dumps or saved reports",
+                            name_of_input(path)));
   if (!inputs.uncompiled.empty() && !name)
     throw Error(fmt::format("{}: never finished compiling; choose another with --module",
                             inputs.uncompiled.front()));
-  return choose_module(inputs.modules, name);
+  Module module = choose_module(inputs.modules, name);
+  module.warnings.clear();
+  return module;
 }
 
 // An edit moves the lines below it. So what left one line of a file and appeared, as large, on
@@ -97,6 +127,8 @@ DiffReport diff(const std::string& before, const std::string& after, const DiffO
         fmt::format("These are different functions, {} and {}. In a folder, --module chooses one.",
                     old.summary.name, now.summary.name));
   }
+  for (const Module* module : {&old, &now})
+    report.warnings.insert(report.warnings.end(), module->warnings.begin(), module->warnings.end());
   if (old.backend != now.backend)
     report.warnings.emplace_back("They were compiled for different kinds of hardware.");
   if (const Bytes slack = old.profile.program->slack + now.profile.program->slack; slack > mib(1)) {

@@ -10,6 +10,7 @@
 #include "hbmfit/api/iree_job.h"
 #include "hbmfit/api/job.h"
 #include "hbmfit/api/model.h"
+#include "hbmfit/api/saved.h"
 #include "hbmfit/base/input.h"
 #include "hbmfit/evidence/listing.h"
 #include "hbmfit/evidence/merge.h"
@@ -218,16 +219,41 @@ Report report_on(Inputs inputs, const Given& given) {
   return report;
 }
 
+// A saved report has the answer, but not the input from which another could be worked out.
+void refuse_new_questions(const std::string& path, const ExplainOptions& options) {
+  const char* const flag = options.framework         ? "--framework"
+                           : options.hardware        ? "--on"
+                           : options.memory          ? "--memory"
+                           : options.module          ? "--module"
+                           : options.function        ? "--function"
+                           : !options.inputs.empty() ? "--input"
+                                                     : nullptr;
+  if (flag == nullptr) return;
+  throw Error(
+      fmt::format("{}: is a saved report, which {} cannot change; pass what it was made from",
+                  name_of_input(path), flag));
+}
+
 }  // namespace
 
 Report explain(const std::vector<std::string>& paths, const ExplainOptions& options) {
+  return explanation_of(paths, options).report;
+}
+
+Explanation explanation_of(const std::vector<std::string>& paths, const ExplainOptions& options) {
   if (!options.model.empty() ||
       (std::ranges::any_of(paths, is_model_file) && std::ranges::none_of(paths, is_iree_module)))
-    return explain_with_model(paths, options);
+    return {explain_with_model(paths, options)};
   Given given = read_options(options);
-  Inputs inputs = read_inputs(paths, Target{given.hardware.value_or(Slice{}), 1, given.memory},
-                              options.whole_run ? Coverage::whole_run : Coverage::peak,
-                              given.framework.value_or(Framework::unknown));
+  auto content =
+      read_inputs_or_report(paths, Target{given.hardware.value_or(Slice{}), 1, given.memory},
+                            options.whole_run ? Coverage::whole_run : Coverage::peak,
+                            given.framework.value_or(Framework::unknown));
+  if (SavedReport* const saved = std::get_if<SavedReport>(&content)) {
+    refuse_new_questions(paths.front(), options);
+    return {std::move(saved->report), std::move(saved->json)};
+  }
+  auto& inputs = std::get<Inputs>(content);
   // A module that is not there is the caller's slip, not an input's.
   if (given.module) choose_module(inputs.modules, given.module);
   std::vector<IreeFile> iree = std::move(inputs.iree);
@@ -239,7 +265,7 @@ Report explain(const std::vector<std::string>& paths, const ExplainOptions& opti
     throw Error(fmt::format("{}: {}", name_of_input(paths.front()), error.what()));
   }
   if (!iree.empty()) add_iree_module(std::move(iree), options.function, options.inputs, report);
-  return report;
+  return {std::move(report)};
 }
 
 Report explain_inputs(Inputs inputs, const ExplainOptions& options) {

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <filesystem>
 #include <map>
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include "hbmfit/api/program_job.h"
+#include "hbmfit/api/saved.h"
 #include "hbmfit/base/error.h"
 #include "hbmfit/base/limits.h"
 #include "hbmfit/base/text.h"
@@ -122,21 +125,25 @@ void read_modules(std::vector<NamedInput>& files, const Reading& reading,
   }
 }
 
-std::vector<fs::path> files_in(const std::string& folder) {
+std::vector<fs::path> files_in(const std::string& folder, std::vector<std::string>& refusals) {
   std::vector<fs::path> files;
   std::error_code problem;
-  fs::recursive_directory_iterator entry(folder, fs::directory_options::skip_permission_denied,
-                                         problem);
+  fs::recursive_directory_iterator entry(folder, problem);
   for (; !problem && entry != fs::recursive_directory_iterator(); entry.increment(problem)) {
     std::error_code ignored;
     if (entry->path().filename().string().starts_with('.')) {
       entry.disable_recursion_pending();
     } else if (entry->is_regular_file(ignored)) {
       files.push_back(entry->path());
+    } else if (entry->is_directory(ignored) && access(entry->path().c_str(), R_OK | X_OK) != 0) {
+      const std::string reason = std::generic_category().message(errno);
+      refusals.push_back(fmt::format("{}: cannot be read: {}", entry->path().string(), reason));
+      entry.disable_recursion_pending();
     }
   }
   if (problem) throw Error(fmt::format("{}: cannot be read: {}", folder, problem.message()));
   std::ranges::sort(files);
+  std::ranges::sort(refusals);
   return files;
 }
 
@@ -171,7 +178,8 @@ void read_group(const std::vector<fs::path>& paths, const Reading& reading, Inpu
     try {
       NamedInput file = open_input(path.string());
       const Format format = file.input.format;
-      if (is_for_iree(format)) throw Error(file.name + ": is read only if it is named");
+      if (is_for_iree(format) || format == Format::report)
+        throw Error(file.name + ": is read only if it is named");
       if (format == Format::log && is_dump) throw Error(file.name + ": is not what its name says");
       if (format == Format::log)
         inputs.logs.push_back(
@@ -201,13 +209,13 @@ void read_group(const std::vector<fs::path>& paths, const Reading& reading, Inpu
 // A job's folder also holds checkpoints and empty files, so those are only remarked on.
 void read_folder(const std::string& folder, const Reading& reading, Inputs& inputs) {
   std::map<std::string, std::vector<fs::path>> groups;
-  for (const fs::path& file : files_in(folder)) groups[group_of(file)].push_back(file);
-  const std::size_t before = inputs.logs.size() + inputs.modules.size();
   std::vector<std::string> refusals;
+  for (const fs::path& file : files_in(folder, refusals)) groups[group_of(file)].push_back(file);
+  const std::size_t before = inputs.logs.size() + inputs.modules.size();
   for (const auto& [group, paths] : groups) read_group(paths, reading, inputs, refusals);
   if (inputs.logs.size() + inputs.modules.size() == before) {
-    throw Error(
-        fmt::format("{}: has no log and no compiled module (*after_optimizations*) in it", folder));
+    throw Error(fmt::format("{}: has no log and no compiled module (*after_optimizations*) in it{}",
+                            folder, refusals.empty() ? "" : "; " + refusals.front()));
   }
   if (!refusals.empty()) {
     inputs.warnings.push_back(fmt::format(
@@ -264,6 +272,14 @@ Inputs read_inputs(const std::vector<std::string>& paths, Backend backend, Cover
 
 Inputs read_inputs(const std::vector<std::string>& paths, const Target& target, Coverage coverage,
                    Framework framework) {
+  auto content = read_inputs_or_report(paths, target, coverage, framework);
+  if (Inputs* const inputs = std::get_if<Inputs>(&content)) return std::move(*inputs);
+  throw Error(name_of_input(paths.front()) + ": is a saved report, which explain and diff open");
+}
+
+std::variant<Inputs, SavedReport> read_inputs_or_report(const std::vector<std::string>& paths,
+                                                        const Target& target, Coverage coverage,
+                                                        Framework framework) {
   const Reading reading{target, coverage};
   if (paths.empty()) throw Error("no input was given");
   Inputs inputs;
@@ -274,6 +290,13 @@ Inputs read_inputs(const std::vector<std::string>& paths, const Target& target, 
       continue;
     }
     NamedInput file = open_input(path);
+    if (file.input.format == Format::report) {
+      return naming(file.name, [&] {
+        if (paths.size() > 1)
+          throw Error("is a saved report, so pass it alone; hbmfit diff compares two");
+        return read_saved_report(read_all(*file.input.stream, saved_report_bytes));
+      });
+    }
     if (file.input.format == Format::log) {
       inputs.logs.push_back(
           naming(file.name, [&] { return read_log(*file.input.stream, file.name); }));

@@ -19,7 +19,28 @@ bool reports_failure(std::string_view head) {
                              "INTERNAL;", "ut of memory", " error: ", "Traceback ("});
 }
 
+// Its keys may have been sorted, and a newer schema may have others.
+bool looks_like_report(std::string_view head) {
+  if (contains_any(head, {"}\n{", "}\r\n{"})) return false;  // a log with an object on each line
+  // A title, a shell prompt or a Markdown fence may come first.
+  constexpr int most_lines_before = 8;
+  head = trim(head);
+  int before = 0;
+  for (; !head.starts_with('{'); ++before) {
+    const std::size_t end = head.find('\n');
+    if (before == most_lines_before || end == std::string_view::npos) return false;
+    head = trim(head.substr(end));
+  }
+  const std::string_view first = trim(head.substr(1));
+  if (first.starts_with(R"("buffers")") || first.starts_with(R"("breakdown")"))
+    return contains_any(head, {R"("padding_bytes")", R"("label")", R"("surer_remedy")"});
+  if (contains(head, R"("schema")") && contains(head, R"("verdict")")) return true;
+  return before == 0 && first.starts_with(R"("schema")") && !reports_failure(head) &&
+         !contains(head, R"("message")");
+}
+
 Format format_of_text(std::string_view head) {
+  if (looks_like_report(head)) return Format::report;
   if (looks_like_saved_graphs(head)) return Format::saved_graphs;
   // A title, a shell prompt or a Markdown fence may come first; a failure's message may not.
   constexpr int most_lines_before = 8;

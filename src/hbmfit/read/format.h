@@ -17,6 +17,7 @@ enum class Format {
   iree_mlir,  // with dialects that XLA does not take
   vmfb,
   parameters,  // .irpa, GGUF or safetensors
+  report,      // our own, saved as JSON
 };
 
 constexpr bool is_for_iree(Format format) {

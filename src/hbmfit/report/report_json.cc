@@ -5,13 +5,12 @@
 #include "hbmfit/base/text.h"
 #include "hbmfit/report/iree_report.h"
 #include "hbmfit/report/report.h"
+#include "hbmfit/report/saved_report.h"
 
 namespace hbmfit {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-constexpr int schema = 1;
 
 // What is unknown is left out, never 0.
 void put(Json& object, const char* key, std::optional<Bytes> size) {
@@ -87,27 +86,39 @@ Json memory_json(const Profile& profile) {
   return json;
 }
 
+Json buffer_json(const Buffer& buffer) {
+  Json json = Json::object();
+  put(json, "name", buffer.name);
+  if (buffer.shape) json["shape"] = to_string(*buffer.shape);
+  for (const std::string& axis : buffer.axes)
+    json["axes"].push_back(axis.empty() ? Json() : Json(axis));
+  put(json, "bytes", buffer.bytes);
+  put(json, "padding_bytes", buffer.padding);
+  json["count"] = buffer.count;
+  json["role"] = to_string(buffer.role);
+  if (buffer.basis == Basis::estimated) json["inferred"] = true;
+  json["origin"] = origin_names.at(static_cast<std::size_t>(buffer.origin));
+  json["phase"] = name_unless_unknown(buffer.phase);
+  put(json, "source", buffer.source);
+  put(json, "operation", buffer.operation);
+  put(json, "meaning", buffer.meaning);
+  put(json, "sharding", buffer.sharding);
+  return json;
+}
+
 Json buffers_json(const Profile& profile, std::optional<std::size_t> top) {
-  std::vector<Buffer> listed = profile.uncounted;
-  std::ranges::copy_if(profile.buffers, std::back_inserter(listed), &Buffer::listed);
-  std::ranges::stable_sort(listed, std::greater(), &Buffer::bytes);
+  std::vector<std::pair<const Buffer*, bool>> listed;  // and whether it is outside the total
+  listed.reserve(profile.uncounted.size() + profile.buffers.size());
+  for (const Buffer& buffer : profile.uncounted) listed.emplace_back(&buffer, true);
+  for (const Buffer& buffer : profile.buffers) {
+    if (buffer.listed) listed.emplace_back(&buffer, false);
+  }
+  std::ranges::stable_sort(listed, std::greater(), [](const auto& b) { return b.first->bytes; });
   listed.resize(std::min(listed.size(), top.value_or(listed.size())));
   Json list = Json::array();
-  for (const Buffer& buffer : listed) {
-    Json json = Json::object();
-    put(json, "name", buffer.name);
-    if (buffer.shape) json["shape"] = to_string(*buffer.shape);
-    for (const std::string& axis : buffer.axes)
-      json["axes"].push_back(axis.empty() ? Json() : Json(axis));
-    put(json, "bytes", buffer.bytes);
-    put(json, "padding_bytes", buffer.padding);
-    json["count"] = buffer.count;
-    json["role"] = to_string(buffer.role);
-    json["phase"] = name_unless_unknown(buffer.phase);
-    put(json, "source", buffer.source);
-    put(json, "operation", buffer.operation);
-    put(json, "meaning", buffer.meaning);
-    list.push_back(json);
+  for (const auto& [buffer, is_outside] : listed) {
+    list.push_back(buffer_json(*buffer));
+    if (is_outside) list.back()["outside_total"] = true;
   }
   return list;
 }
@@ -148,6 +159,7 @@ Json fixes_json(const std::vector<Fix>& fixes) {
 Json remedy_json(const std::optional<Remedy>& remedy) {
   if (!remedy) return nullptr;
   Json json = {{"fixes", fixes_json(remedy->fixes)}, {"saves_bytes", remedy->saving.likely.count}};
+  put(json, "surely_saves_bytes", std::max(remedy->saving.sure, Bytes{}));
   put(json, "total_bytes", remedy->total);
   json["verdict"] = to_string(remedy->verdict);
   return json;
@@ -157,6 +169,7 @@ Json findings_json(const std::vector<Finding>& findings) {
   Json list = Json::array();
   for (const Finding& finding : findings) {
     list.push_back({{"cause", finding.cause},
+                    {"title", finding.title},
                     {"confidence", to_string(finding.confidence)},
                     {"bytes", finding.bytes ? Json(finding.bytes->count) : Json()},
                     {"summary", finding.summary},
@@ -216,7 +229,7 @@ std::string report_json(const Report& report, const View& view) {
   Json missing = Json::array();
   for (const auto& [what, how] : diagnosis.missing)
     missing.push_back({{"what", what}, {"how", how}});
-  Json json = {{"schema", schema},
+  Json json = {{"schema", report_schema},
                {"verdict", to_string(report.verdict)},
                {"failure", to_string(failure.kind)},
                {"stage", name_unless_unknown(report.stage)},
@@ -237,6 +250,12 @@ std::string report_json(const Report& report, const View& view) {
                {"notes", diagnosis.notes},
                {"missing", missing},
                {"warnings", report.warnings}};
+  for (const Buffer& buffer : report.profile.buffers) {
+    if (!buffer.listed) json["unlisted"].push_back(buffer_json(buffer));
+  }
+  if (const Frame* const frame = users_frame(report.evidence); frame != nullptr)
+    json["frame"] = {{"file", frame->file}, {"line", frame->line}, {"function", frame->function}};
+  if (report.profile.batch && !report.setup) json["per_device_examples"] = *report.profile.batch;
   for (const auto& [name, input, total] : report.modules)
     json["modules"].push_back({{"name", name}, {"input", input}, {"total_bytes", total.count}});
   if (report.setup) add_setup(json["setup"], *report.setup);
