@@ -264,11 +264,15 @@ Setup setup_in(const JsonValue& json) {
   if (json["per_device_batch"]) setup.per_device_batch = json["per_device_batch"].amount();
   if (json["step_seconds"]) setup.step_seconds = json["step_seconds"].amount();
   std::int64_t devices = 1;
+  bool has_names = false;  // JSON calls the axes of a mesh that has none "axis0" and so on
   for (const std::string& axis : json["mesh"].keys()) {
+    has_names |= axis != fmt::format("axis{}", setup.mesh.names.size());
     setup.mesh.names.push_back(axis);
     setup.mesh.sizes.push_back(json["mesh"][axis].integer(1, limits::devices / devices));
     devices *= setup.mesh.sizes.back();
   }
+  if (!has_names)
+    setup.mesh.names.clear();
   setup.arguments = list_in(json["arguments"], [](const JsonValue& item) {
     return ArgumentSetup{item["path"].text(), list_in(item["spec"], texts_in),
                          item["donated"].flag(), count_in(item["result"])};
