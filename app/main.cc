@@ -135,11 +135,10 @@ int main(int count, char** words) {
   hbmfit::app::prefer_huge_pages();
   try {
     return hbmfit::app::run({words + 1, words + count});
-  } catch (const std::bad_alloc&) {
-    std::fputs("hbmfit: there is too little memory on this machine to finish\n", stderr);
-    return hbmfit::app::exit_bad_input;
   } catch (const std::exception& problem) {
-    std::fputs(("hbmfit: " + hbmfit::printable(problem.what()) + "\n").c_str(), stderr);
+    const bool is_short = dynamic_cast<const std::bad_alloc*>(&problem) != nullptr;
+    const char* const cause = is_short ? "there is too little memory to finish" : problem.what();
+    std::fputs(("hbmfit: " + hbmfit::printable(cause) + "\n").c_str(), stderr);
     return hbmfit::app::exit_bad_input;
   }
 }
