@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from report_schema import is_report, validate
 
 # Nothing that a test starts may look for an accelerator or ask a cloud's metadata server.
 os.environ.update(JAX_PLATFORMS="cpu", PJRT_DEVICE="CPU", TPU_SKIP_MDS_QUERY="1")
@@ -14,6 +15,22 @@ COMMAND = Path(os.environ.get("HBMFIT", ROOT / "build" / "hbmfit"))
 
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the expected reports")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def every_report_follows_the_schema():
+    """However a test came by a report, it is validated when it is parsed."""
+    loads = json.loads
+
+    def checked(*args, **options):
+        value = loads(*args, **options)
+        if is_report(value):
+            validate(value)
+        return value
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(json, "loads", checked)
+        yield
 
 
 @pytest.fixture(scope="session")
