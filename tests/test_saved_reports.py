@@ -158,7 +158,12 @@ def test_no_damage_is_a_crash(hbmfit, answer, name):
 
 
 @pytest.mark.parametrize(
-    ("args", "words"), [(["--on=h100"], "--on cannot change"), (["step.hlo"], "pass it alone")]
+    ("args", "words"),
+    [
+        (["--on=h100"], "--on cannot change"),
+        (["step.hlo"], "pass it alone"),
+        (["--model=llama3-8b"], "a model cannot change"),
+    ],
 )
 def test_a_saved_report_answers_no_new_question(hbmfit, report, args, words):
     result = hbmfit("-", *args, stdin=json.dumps(report), cwd=GOLDEN)
