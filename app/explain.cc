@@ -1,7 +1,9 @@
 #include "hbmfit/api/explain.h"
 
 #include "command.h"
+#include "hbmfit/api/saved.h"
 #include "hbmfit/base/error.h"
+#include "hbmfit/report/page.h"
 #include "job_options.h"
 #include "report_options.h"
 #include "terminal.h"
@@ -23,20 +25,29 @@ int run(const Arguments& arguments) {
     if (const auto words = arguments.find(key); words != arguments.end())
       model.insert(model.end(), words->second.begin(), words->second.end());
   }
-  Report report = explain(inputs_of(arguments),
-                          {.framework = value_of(arguments, "--framework"),
-                           .hardware = value_of(arguments, "--on"),
-                           .memory = value_of(arguments, "--memory"),
-                           .module = value_of(arguments, "--module"),
-                           .whole_run = presentation.page.has_value(),
-                           .model = std::move(model),
-                           .job = job_options_of(arguments),
-                           .function = value_of(arguments, "--function"),
-                           .inputs = arguments.contains("--input") ? arguments.at("--input")
-                                                                   : std::vector<std::string>()});
-  const bool failed = report.evidence.failure.kind != FailureKind::none ||
-                      (!report.modules.empty() && report.verdict != Verdict::fits);
-  present(std::move(report), presentation);
+  Explanation answer = explanation_of(
+      inputs_of(arguments), {.framework = value_of(arguments, "--framework"),
+                             .hardware = value_of(arguments, "--on"),
+                             .memory = value_of(arguments, "--memory"),
+                             .module = value_of(arguments, "--module"),
+                             .whole_run = presentation.page.has_value(),
+                             .model = std::move(model),
+                             .job = job_options_of(arguments),
+                             .function = value_of(arguments, "--function"),
+                             .inputs = arguments.contains("--input") ? arguments.at("--input")
+                                                                     : std::vector<std::string>()});
+  Report& report = answer.report;
+  const bool failed =
+      report.evidence.failure.kind != FailureKind::none ||
+      ((!report.modules.empty() || (answer.saved_json && (report.setup || report.search))) &&
+       report.verdict != Verdict::fits);
+  const View& view = presentation.view;
+  if (answer.saved_json && presentation.output == Output::json && !presentation.redact &&
+      !view.top && view.by.empty()) {
+    present(*answer.saved_json, [&] { return report_html(report); }, presentation);
+  } else {
+    present(std::move(report), presentation);
+  }
   return failed && arguments.contains("--check") ? exit_check_failed : exit_answered;
 }
 

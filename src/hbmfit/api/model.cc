@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "hbmfit/api/model_run.h"
+#include "hbmfit/api/saved.h"
 #include "hbmfit/base/error.h"
 #include "hbmfit/base/text.h"
 #include "hbmfit/plan/model_remedy.h"
@@ -184,9 +185,13 @@ Report explain_with_model(const std::vector<std::string>& paths, const ExplainOp
   if (logs.empty()) return estimate_model(job, settings);
   ExplainOptions plain = options;
   plain.model.clear();
-  Report report = explain(logs, plain);
-  join_model(report, job, settings);
-  return report;
+  Explanation answer = explanation_of(logs, plain);
+  if (answer.saved_json) {
+    throw Error(name_of_input(logs.front()) +
+                ": is a saved report, which a model cannot change; pass what it was made from");
+  }
+  join_model(answer.report, job, settings);
+  return std::move(answer.report);
 }
 
 }  // namespace hbmfit

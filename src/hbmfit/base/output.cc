@@ -1,6 +1,7 @@
 #include "hbmfit/base/output.h"
 
 #include <cerrno>
+#include <csignal>
 #include <filesystem>
 #include <random>
 #include <system_error>
@@ -46,6 +47,18 @@ int replace(const fs::path& target, std::string_view content, const struct stat*
   return problem;
 }
 
+// Ctrl-C waits until the draft is in its place, or gone.
+int replace_undisturbed(const fs::path& target, std::string_view content, const struct stat* old) {
+  sigset_t held;
+  sigset_t before;
+  sigemptyset(&held);
+  for (const int signal : {SIGHUP, SIGINT, SIGTERM}) sigaddset(&held, signal);
+  pthread_sigmask(SIG_BLOCK, &held, &before);
+  const int problem = replace(target, content, old);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  return problem;
+}
+
 int write_to(fs::path path, std::string_view content) {
   struct stat old{};
   const bool exists = stat(path.c_str(), &old) == 0;
@@ -58,7 +71,7 @@ int write_to(fs::path path, std::string_view content) {
     path = path.parent_path() / fs::read_symlink(path, problem);
     if (problem) return problem.value();
   }
-  return replace(path, content, exists ? &old : nullptr);
+  return replace_undisturbed(path, content, exists ? &old : nullptr);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 #include <yaml-cpp/yaml.h>
 
+#include "hbmfit/base/bytes.h"
 #include "hbmfit/base/error.h"
 #include "hbmfit/base/text.h"
 #include "hbmfit/read/config/keys.h"
@@ -11,29 +12,42 @@ namespace {
 // An alias can make a short file stand for a huge tree, or an endless one.
 constexpr int deepest = 32;
 constexpr std::int64_t most_nodes = 100'000;
+constexpr std::size_t most_bytes = 16 << 20;
 
-void flatten(const YAML::Node& map, const std::string& prefix, int depth, std::int64_t& seen,
-             Keys& keys) {
+struct Seen {
+  std::int64_t nodes = 0;
+  std::size_t bytes = 0;  // of keys and values
+};
+
+std::string counted(std::string text, Seen& seen) {
+  if ((seen.bytes += text.size()) > most_bytes) {
+    throw Error(fmt::format("is past the limit of {} once its aliases are expanded",
+                            to_string(Bytes{most_bytes})));
+  }
+  return text;
+}
+
+void flatten(const YAML::Node& map, const std::string& prefix, int depth, Seen& seen, Keys& keys) {
   for (const auto& entry : map) {
     const YAML::Node& value = entry.second;
-    seen += 1 + static_cast<std::int64_t>(value.size());
-    if (depth > deepest || seen > most_nodes)
+    seen.nodes += 1 + static_cast<std::int64_t>(value.size());
+    if (depth > deepest || seen.nodes > most_nodes)
       throw Error(
           fmt::format("has more than {} values, or nests deeper than {}", most_nodes, deepest));
     const std::string& name = entry.first.Scalar();
+    const std::string key = counted(prefix + name, seen);
     if (value.IsMap()) {
-      flatten(value, name == "<<" ? prefix : prefix + name + '.', depth + 1, seen, keys);
+      flatten(value, name == "<<" ? prefix : key + '.', depth + 1, seen, keys);
       continue;
     }
     std::vector<std::string> items;
-    if (value.IsScalar()) items.push_back(value.Scalar());
+    if (value.IsScalar()) items.push_back(counted(value.Scalar(), seen));
     for (std::size_t i = 0; value.IsSequence() && i < value.size(); ++i) {
       const YAML::Node item = value[i];
-      if (item.IsMap())
-        flatten(item, fmt::format("{}{}.{}.", prefix, name, i), depth + 1, seen, keys);
-      if (item.IsScalar()) items.push_back(item.Scalar());
+      if (item.IsMap()) flatten(item, fmt::format("{}.{}.", key, i), depth + 1, seen, keys);
+      if (item.IsScalar()) items.push_back(counted(item.Scalar(), seen));
     }
-    keys[prefix + name] = join(items, ",");
+    keys[key] = join(items, ",");
   }
 }
 
@@ -44,7 +58,7 @@ Keys read_yaml_keys(const std::string& text) {
     const YAML::Node root = YAML::Load(text);
     if (!root.IsMap()) throw Error("is not a mapping of settings");
     Keys keys;
-    std::int64_t seen = 0;
+    Seen seen;
     flatten(root, "", 0, seen, keys);
     return keys;
   } catch (const YAML::Exception& error) {

@@ -50,7 +50,12 @@ Shape nested_shape(const Document& document, std::string_view type, int depth) {
   if (type.ends_with("hlo.token")) return {*find_element_type("token")};
   auto tensor = tensor_type(type);
   if (!tensor && !type.starts_with("tensor<")) tensor = {.element = type};
-  if (!tensor) document.fail(type, "expected a tensor of a known rank, such as tensor<8x128xf32>");
+  if (!tensor)
+    document.fail(
+        type,
+        fmt::format(
+            "expected a tensor of a known rank, within the limit of {}, such as tensor<8x128xf32>",
+            limits::rank));
   apply_bounds(*tensor);
   if (std::ranges::count(tensor->dims, dynamic_size) > 0) {
     document.fail(type, fmt::format("{} has a dynamic dimension, so its size is not known. Lower "
