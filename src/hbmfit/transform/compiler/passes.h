@@ -29,6 +29,10 @@ Graph with_library_calls(const Graph& graph);
 // Groups operations into kernels, whose insides take no memory.
 void fuse(Graph& graph, const Machine& machine);
 
+// A TPU starts a reduce-scatter, and the product that feeds it, only where it can overlap other
+// work, which a loop is not. So the logits' gradient outlasts the backward pass through the layers.
+void defer_scatters(Graph& graph, const Machine& machine);
+
 // Pairs each donated argument with a result of its size, and drops the pairs whose sizes differ.
 void pair_donations(Graph& graph);
 

@@ -2,6 +2,7 @@
 #include <queue>
 
 #include "hbmfit/transform/compiler/fusion.h"
+#include "hbmfit/transform/compiler/occupancy.h"
 
 namespace hbmfit::compiler {
 namespace {
@@ -105,9 +106,10 @@ Kernel lone_kernel(const Graph& graph, Id id) {
 
 class Fuser {
  public:
-  Fuser(const Graph& graph, Backend backend)
+  Fuser(const Graph& graph, const Machine& machine)
       : graph_(graph),
-        backend_(backend),
+        backend_(machine.backend),
+        room_(room_of(graph, machine)),
         out_{std::vector<Kernel>(graph.nodes.size()), std::vector<bool>(graph.nodes.size())},
         consumers_(graph.nodes.size()),
         pinned_(graph.nodes.size()),
@@ -246,7 +248,12 @@ class Fuser {
       if (scratch_.reads.size() > most_reads || scratch_.size > largest_kernel) return 0;
       gain += time_of(out_.kernels[consumer]) - time_of(scratch_);
     }
-    return gain;
+    // With no room for both an array and its source, a TPU computes it within each product.
+    const auto is_product = [&](Id user) { return out_.kernels[user].has_product; };
+    const bool must_go_in = backend_ == Backend::tpu && room_ &&
+                            2 * bytes_of(graph_[id]) > *room_ && !is_product(id) &&
+                            std::ranges::all_of(consumers_[id], is_product);
+    return must_go_in ? std::max(gain, 1.0) : gain;
   }
 
   void consider(Id id) {
@@ -283,6 +290,7 @@ class Fuser {
 
   const Graph& graph_;
   Backend backend_;
+  std::optional<double> room_;
   Fusions out_;
   std::vector<std::vector<Id>> consumers_;  // the kernels that read it
   std::vector<bool> pinned_;                // it cannot go into its consumers
@@ -302,7 +310,7 @@ bool can_be_fused(const Node& node, Backend backend) {
 }
 
 Fusions choose_fusions(const Graph& graph, const Machine& machine) {
-  return Fuser(graph, machine.backend).run();
+  return Fuser(graph, machine).run();
 }
 
 double traffic_of(const Kernel& kernel) {

@@ -74,11 +74,16 @@ class Recomputer {
   }
 
   // What making it again would free at the peak, less what would have to be kept for that.
-  double gain_of(Id id, Id peak) const {
+  double gain_of(Id id, Id peak, bool is_entry) const {
     const Node& node = graph_[id];
     const Span& span = spans_[id];
-    const bool can_repeat =
-        node.op == Op::fusion || (node.op == Op::all_gather && machine_.backend == Backend::tpu);
+    // A TPU never repeats a gather, which is a kernel of its own, or an all-gather in a loop, which
+    // is asynchronous.
+    const bool is_tpu = machine_.backend == Backend::tpu;
+    const auto gathers = [&](Id member) { return is_tpu && graph_[member].op == Op::gather; };
+    const bool can_repeat = node.op == Op::fusion
+                                ? std::ranges::none_of(node.detail->members, gathers)
+                                : node.op == Op::all_gather && is_tpu && is_entry;
     if (!can_repeat || node.results > 0 || node.overwrites != no_id || span.is_bound ||
         span.made >= peak || span.next_use <= peak)
       return 0;
@@ -98,7 +103,7 @@ class Recomputer {
     find_spans(block, peak);
     std::vector<std::pair<double, Id>> candidates;
     for (const Id id : Ids(block.nodes).first(peak)) {
-      if (const double gain = gain_of(id, peak); gain > excess / 1000)
+      if (const double gain = gain_of(id, peak, number == 0); gain > excess / 1000)
         candidates.emplace_back(-gain, id);
     }
     std::ranges::sort(candidates);

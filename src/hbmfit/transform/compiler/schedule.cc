@@ -113,7 +113,9 @@ void schedule(Graph& graph, const Machine& machine) {
   if (machine.backend == Backend::gpu) make_asynchronous(graph);
   keep_memory_low(graph);
   if (machine.backend == Backend::gpu) hide_collectives(graph, machine);
-  if (machine.backend == Backend::tpu) sink_fillers(graph);
+  if (machine.backend != Backend::tpu) return;
+  defer_scatters(graph, machine);
+  sink_fillers(graph);
 }
 
 }  // namespace hbmfit::compiler
