@@ -195,11 +195,10 @@ class ModuleReader {
       }
       if (line->starts_with("//")) continue;
       std::string_view statement = input_.whole_statement();
-      if (statement.starts_with("ROOT ")) {
-        root = static_cast<Id>(instructions_.size());
-        statement = trim(statement.substr(statement.find(' ')));
-      }
+      const bool is_root = statement.starts_with("ROOT ");
+      if (is_root) statement = trim(statement.substr(statement.find(' ')));
       read_instruction(statement);
+      if (is_root) root = static_cast<Id>(instructions_.size() - 1);
     }
     computation.root = root.value_or(static_cast<Id>(instructions_.size() - 1));
     // The entry is large, and the last to need the list.
@@ -215,8 +214,7 @@ class ModuleReader {
     if (!text.substr(name.size()).starts_with(" = "))
       input_.fail(text.substr(name.size()), "expected ' = ' after an instruction's name");
     text.remove_prefix(name.size() + 3);
-    Instruction& instruction = instructions_.emplace_back();
-    instruction.name = storage.copy(without_sigil(name));
+    Instruction instruction{.name = storage.copy(without_sigil(name))};
     read_operation(text, instruction);
     kept_.clear();
     read_operands(text, instruction);
@@ -224,6 +222,38 @@ class ModuleReader {
     if (!kept_.empty()) instruction.attributes = storage.intern(kept_);
     if (!values_.add(instruction.name))
       input_.fail(name, "a value of this name is already defined");
+    instructions_.push_back(instruction);
+  }
+
+  // Newer releases print no get-tuple-element: `%t#1` is element 1 of `%t`, and may be followed by
+  // another `#`. Each is made an instruction at its first use.
+  Id value_called(std::string_view name) {
+    Id id = values_.find(name);
+    if (id != no_id) return id;
+    std::size_t end = name.find('#');
+    id = values_.find(name.substr(0, end));
+    if (id == no_id)
+      input_.fail(name, "expected a value that is defined earlier in this computation");
+    while (end != npos) {
+      const std::size_t start = end + 1;
+      end = name.find('#', start);
+      const Id number = integer(name.substr(start, end - start), "an element's number");
+      const Shape& tuple = *instructions_[id].shape;
+      if (number >= std::ssize(tuple.elements))
+        input_.fail(name.substr(start), "expected an element that the value has");
+      const std::array operands = {id};
+      id = values_.find(name.substr(0, end));
+      if (id != no_id) continue;
+      Storage& storage = *program_.storage;
+      id = static_cast<Id>(instructions_.size());
+      instructions_.push_back({.name = storage.copy(name.substr(0, end)),
+                               .opcode = storage.intern("get-tuple-element"),
+                               .shape = &tuple.elements[number],
+                               .operands = storage.copy(operands),
+                               .number = number});
+      values_.add(instructions_.back().name);
+    }
+    return id;
   }
 
   // Takes `shape opcode(` off `text`.
@@ -273,10 +303,7 @@ class ModuleReader {
           !instruction.shape->is_tuple && !operand.empty() && !contains(operand, ","))
         keep("literal", trim(operand));
       if (has_literal || (is_last && trim(operand).empty())) continue;
-      ids_.push_back(values_.find(last_word(operand)));
-      if (ids_.back() == no_id)
-        input_.fail(last_word(operand),
-                    "expected a value that is defined earlier in this computation");
+      ids_.push_back(value_called(last_word(operand)));
     }
     instruction.operands = program_.storage->copy(ids_);
   }
