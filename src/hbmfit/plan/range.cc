@@ -62,6 +62,17 @@ double lane_padding(const Graph& graph) {
   return most;
 }
 
+// A CPU may sum all the gradients in one collective, which keeps each until the last is made and
+// writes its results beside them.
+double combined_sums(const Graph& graph) {
+  double bytes = 0;
+  for (const Node& node : graph.nodes) {
+    if (node.op != Op::all_reduce) continue;
+    for (const Id operand : node.operands) bytes += 2 * bytes_of(graph[operand]);
+  }
+  return bytes;
+}
+
 void doubt_tpu(const Graph& graph, Uncertainty& uncertainty) {
   constexpr double noticeable = 1 << 30;
   const auto has_window = [](const Node& node) {
@@ -102,6 +113,7 @@ Uncertainty uncertainty_of(const compiler::Compilation& compilation, Backend bac
         "may leave more whole.");
   }
   if (backend == Backend::tpu) doubt_tpu(compilation.scheduled, uncertainty);
+  if (backend == Backend::cpu) uncertainty.extra += combined_sums(compilation.scheduled);
   return uncertainty;
 }
 

@@ -97,8 +97,11 @@ std::string statement_of(const Instruction& instruction, const std::vector<std::
     text += fmt::format(", index={}", instruction.number);
   for (std::string_view rest = instruction.attributes; !rest.empty();) {
     const auto [key, value] = next_attribute(rest);
-    if (key != "literal" || instruction.opcode != "constant")
+    if (key == "known_trip_count") {
+      text += fmt::format(R"(, backend_config={{"known_trip_count":{{"n":"{}"}}}})", value);
+    } else if (key != "literal" || instruction.opcode != "constant") {
       text += fmt::format(", {}={}", key, value);
+    }
   }
   text += callees_text(instruction, computations);
   std::vector<std::string> metadata;

@@ -120,6 +120,34 @@ bool reaches_state(const Lowered& lowered, const BatchAxis& axis) {
   });
 }
 
+// Whether it leads with a mesh axis whose name says that it splits the examples.
+bool is_split_as_data(const Graph& graph, Id argument) {
+  const Mesh& mesh = graph.signature.mesh;
+  const auto is_data = [&](const compiler::AxisPart& part) {
+    const std::string name = axis_name(mesh, part.axis);
+    return part.dimension == 0 && (name == "data" || name == "batch" || name == "dp");
+  };
+  return graph[argument].spec != nullptr &&
+         std::ranges::any_of(graph[argument].spec->parts, is_data);
+}
+
+// Without a backward pass, a large array that is only read passes for weights. If no input is split
+// as data is, then those that are must be the inputs.
+void find_inputs_by_sharding(Lowered& lowered) {
+  const compiler::Ids arguments = lowered.graph.blocks[0].parameters;
+  const auto is_split = [&](Id id) { return is_split_as_data(lowered.graph, id); };
+  const auto role = [&](Id id) -> Role& {
+    return lowered.arguments[lowered.graph[id].number].role;
+  };
+  if (lowered.is_training || std::ranges::any_of(arguments, [&](Id id) {
+        return is_split(id) && role(id) == Role::inputs;
+      }))
+    return;
+  for (const Id id : arguments) {
+    if (is_split(id)) role(id) = Role::inputs;
+  }
+}
+
 // The leading axis of each input, or the next where a loop runs over that; failing any input, of
 // each argument.
 std::vector<BatchAxis> candidate_axes(const Lowered& lowered, const compiler::Rules& rules) {
@@ -227,6 +255,7 @@ Lowered prepare(Program program) {
   Lowered lowered{std::move(program), std::move(graph)};
   name_arguments(lowered);
   find_roles(lowered);
+  find_inputs_by_sharding(lowered);
   pair_with_results(lowered);
   const compiler::Rules rules = rules_of(lowered.graph);
   set_batch(lowered, rules, infer_batch(lowered, rules));

@@ -72,8 +72,30 @@ Sizes iota_devices(std::string_view text) {
 
 std::string unquoted(std::string_view name) {
   std::string bare(trim(name));
-  std::erase_if(bare, [](char c) { return c == '"' || c == '\\'; });
+  std::erase_if(bare, [](char c) { return c == '"' || c == '\'' || c == '\\'; });
   return bare;
+}
+
+// Of a sharding that names its axes: `mesh['data'=8,'model'=2], [{'data'}, {}]`.
+Mesh inline_mesh(std::string_view sharding) {
+  std::string axes(between(sharding, "mesh[", ']'));
+  std::ranges::replace(axes, '\'', '"');
+  return parse_shardy_mesh("[" + axes + "]");
+}
+
+std::vector<Mesh> meshes_of(const Program& program) {
+  std::vector<Mesh> meshes;
+  meshes.reserve(program.meshes.size());
+  for (const NamedMesh& named : program.meshes) meshes.push_back(named.mesh);
+  if (!meshes.empty()) return meshes;
+  for (const Computation& computation : program.computations) {
+    for (const Instruction& instruction : computation.instructions) {
+      if (!contains(instruction.attributes, "{mesh[")) continue;
+      Mesh mesh = inline_mesh(attribute_of(instruction, "sharding").value_or(""));
+      if (meshes.empty() || meshes.back() != mesh) meshes.push_back(std::move(mesh));
+    }
+  }
+  return meshes;
 }
 
 }  // namespace
@@ -91,11 +113,10 @@ std::optional<std::string_view> frontend_attribute(const Instruction& instructio
 }
 
 Annotations::Annotations(const Program& program, Arena& arena) : program_(program), arena_(arena) {
-  for (const NamedMesh& named : program.meshes) {
-    if (named.mesh.sizes.empty() ||
-        (uses_shardy_ && product(named.mesh.sizes) <= product(mesh_.sizes)))
+  for (const Mesh& mesh : meshes_of(program)) {
+    if (mesh.sizes.empty() || (uses_shardy_ && product(mesh.sizes) <= product(mesh_.sizes)))
       continue;
-    mesh_ = named.mesh;
+    mesh_ = mesh;
     uses_shardy_ = true;
   }
   if (mesh_.sizes.size() > most_axes) throw Error("has a mesh of more than the limit of 32 axes");
@@ -231,9 +252,15 @@ const std::vector<const Spec*>& Annotations::of_result(const Instruction& instru
   if (!is_new || !may_have) return specs;
   if (const auto text = frontend_attribute(instruction, "xla.sdy.sharding"); text && uses_shardy_)
     return specs = read_shardy(*text, 0);
+  const std::string_view sharding = attribute_of(instruction, "sharding").value_or("");
   // Beside Shardy's, GSPMD's are only copies, which do not follow a change of the mesh.
-  if (uses_shardy_) return specs;
-  for (const auto leaf : gspmd_leaves(attribute_of(instruction, "sharding").value_or(""))) {
+  if (uses_shardy_ && !contains(sharding, "mesh[")) return specs;
+  for (const auto leaf : gspmd_leaves(sharding)) {
+    if (const std::size_t mesh = leaf.find("mesh["); mesh != npos) {
+      const std::string_view rest = leaf.substr(mesh + std::string_view("mesh[").size());
+      specs.push_back(read_dimensions(between(rest, "[", ']'), inline_mesh(leaf), 0));
+      continue;
+    }
     const auto runs = runs_of(leaf);
     std::vector<AxisPart> parts;
     for (const Run run : runs.value_or(std::vector<Run>())) add_parts(run, parts);

@@ -122,9 +122,17 @@ class Partitioner : public Rewriter {
   std::vector<Id> operands_for(const Rule& rule, Splits factors) {
     std::vector<Id> operands;
     operands.reserve(rule.operands);
-    for (std::int32_t a = 0; a < rule.operands; ++a)
-      operands.push_back(
-          masked(rule, a, factors, shard(rule.arrays[a], layout_for(rule, a, factors))));
+    for (std::int32_t a = 0; a < rule.operands; ++a) {
+      Layout layout = layout_for(rule, a, factors);
+      // Each device picks the best of its own shard, and only those few are gathered.
+      if (in[rule.node].op == Op::top_k && !layout.empty()) {
+        const Split own = splits(origin_of(in, rule.arrays[a])).back() & ~union_of(factors);
+        const Dims picked = in[result_of(in, rule.node, 0)].dims;
+        if (!picked.empty() && picked.back() * atoms_.ways(own) < in[rule.arrays[a]].dims.back())
+          layout.back() |= own;
+      }
+      operands.push_back(masked(rule, a, factors, shard(rule.arrays[a], layout)));
+    }
     return operands;
   }
 
