@@ -101,9 +101,8 @@ def test_diagnosis(reports, name):
 
 def test_every_cause_is_found_in_some_log(hbmfit, reports):
     known = {c["id"] for c in json.loads(hbmfit("list", "causes", "--json").stdout)["causes"]}
-    assert {f["cause"] for report in reports.values() for f in report["findings"]} == known - {
-        "replicated-value"
-    }  # only an estimate can show it
+    known.remove("replicated-value")  # only an estimate can show it
+    assert {f["cause"] for report in reports.values() for f in report["findings"]} == known
 
 
 def test_rows_sum_to_the_total(reports):

@@ -130,9 +130,10 @@ def test_an_assignment_that_is_cut_short_is_refused(hbmfit, short, tmp_path):
     assert (result.returncode, "line 41" in result.stderr) == (2, True)
 
 
-def test_a_program_before_compilation_is_not_taken_for_one_after(hbmfit, short):
-    result = hbmfit(short.file("before_optimizations.txt"))
-    assert (result.returncode, "not been compiled" in result.stderr) == (2, True)
+def test_a_program_before_compilation_is_estimated(report, short):
+    memory = report(short.file("before_optimizations.txt"), "--on", "cpu:1")["memory"]
+    assert memory["basis"] == "estimated"
+    assert memory["low_bytes"] <= short.total <= memory["high_bytes"]
 
 
 def test_diff(report, hbmfit, short, long):
