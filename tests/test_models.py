@@ -263,3 +263,21 @@ def test_bad_settings_are_refused_with_a_way_out(hbmfit, job, message):
 def test_a_setting_that_the_framework_lacks_is_a_warning(answer):
     report = answer(f"estimate {SMALL} --framework torch-xla --loss-block positions=64")
     assert "PyTorch/XLA has no setting for --loss-block" in report["warnings"][0]
+
+
+def test_a_need_just_under_the_capacity_still_gets_its_remedy(hbmfit, answer):
+    memory = total(answer(f"estimate {SMALL}")) * 101 // 100
+    result = hbmfit("estimate", *SMALL.split(), "--memory", f"{memory}B")
+    assert result.returncode == 0, result.stderr
+    text = " ".join(result.stdout.split())
+    assert "too close to call" in text
+    assert "the need falls to about" in text
+
+
+def test_a_narrow_shard_of_the_embedding_is_not_taken_for_the_vocabulary(answer):
+    report = answer(
+        "estimate llama3-70b --framework torch-xla --on v6e:256 --seq 8192 --param-dtype bf16",
+        *["--remat", "full", "--attention", "flash"],
+    )
+    assert rows(report)["activations"] >= 80 * 8192 * 8192 * 2
+    assert rows(report)["logits"] % (8192 * 128256) == 0

@@ -336,19 +336,34 @@ void mark_scores(Lineage& lineage) {
   lineage.score_shapes.clear();
 }
 
-void find_axes(Lineage& lineage) {
-  constexpr std::int64_t smallest_vocabulary = 8000;
+// If these weights are a table of words. A lookup's rows may be split over so many devices that a
+// shard is wider than it is long.
+std::optional<std::int64_t> vocabulary_of(const Shape& shape, bool is_looked_up,
+                                          std::int64_t devices) {
+  constexpr std::int64_t smallest = 8000;
+  constexpr std::int64_t round_width = 1024;
+  if (shape.dims.size() != 2) return std::nullopt;
+  const std::int64_t rows = shape.dims[0];
+  const std::int64_t longest = std::ranges::max(shape.dims);
+  if (longest < smallest) return std::nullopt;
+  if (is_vocabulary_size(longest)) return longest;
+  if (!is_looked_up) return std::nullopt;
+  if (rows == longest || longest % round_width != 0) return longest;
+  if (is_whole_vocabulary(rows * devices)) return rows * devices;
+  return is_whole_vocabulary(longest) ? std::optional(longest) : std::nullopt;
+}
+
+void find_axes(const Program& program, Lineage& lineage) {
   const Shape* data = nullptr;
   for (const auto& [node, role, is_named] : lineage.arguments) {
     const Shape& shape = *lineage.graph.nodes[node].shape;
     if (shape.dims.empty()) continue;
     if (role == Role::inputs && (data == nullptr || element_count(shape) > element_count(*data)))
       data = &shape;
-    const std::int64_t longest = std::ranges::max(shape.dims);
-    const bool is_table = (lineage.marks[node] & feeds_lookup) != 0 || is_vocabulary_size(longest);
-    if (role == Role::weights && shape.dims.size() == 2 && is_table &&
-        longest >= smallest_vocabulary)
-      lineage.vocabularies.push_back(longest);
+    if (role != Role::weights) continue;
+    const bool is_looked_up = (lineage.marks[node] & feeds_lookup) != 0;
+    if (const auto size = vocabulary_of(shape, is_looked_up, program.devices))
+      lineage.vocabularies.push_back(*size);
   }
   const bool has_model = std::ranges::count(lineage.arguments, Role::weights, &Argument::role) > 0;
   // A longer first axis counts the nodes of a graph or the points of a grid.
@@ -368,7 +383,7 @@ Lineage lineage_of(const Program& program) {
   classify_arguments(program, lineage);
   mark_sources(program, lineage);
   mark_scores(lineage);
-  find_axes(lineage);
+  find_axes(program, lineage);
   return lineage;
 }
 

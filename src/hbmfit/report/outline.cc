@@ -115,10 +115,10 @@ std::string outlook(const Report& report, const std::vector<Fix>& shown) {
   const Diagnosis& diagnosis = report.diagnosis;
   if (!diagnosis.remedy) return {};
   const Remedy& remedy = *diagnosis.remedy;
-  const std::string gap = to_string(*report.profile.gap);
+  const std::string gap = to_string(report.profile.gap.value_or(Bytes{}));
   const bool is_sure = is_nearly_sure(remedy.saving);
   const std::string result =
-      remedy.total && report.profile.gap_is_all
+      remedy.total && (report.profile.gap_is_all || report.profile.is_whole)
           ? fmt::format("the need {} to {}", is_sure ? "falls" : "can fall",
                         (is_sure ? "about " : "") + to_string(*remedy.total))
           : fmt::format("{}{} is saved", is_sure ? "" : "up to ", to_string(remedy.saving.likely));
@@ -140,6 +140,7 @@ std::string outlook(const Report& report, const std::vector<Fix>& shown) {
     case Verdict::does_not_fit:
       break;
   }
+  if (!report.profile.gap) return start + ".";
   return fmt::format("Nothing that the input shows closes the gap of {}. {}.", gap, start);
 }
 
