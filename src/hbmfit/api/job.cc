@@ -16,7 +16,8 @@ double parse_fraction(std::string_view text) {
   double value = 0;
   const auto [end, problem] = std::from_chars(text.begin(), text.end(), value);
   value /= is_percent ? 100 : 1;
-  if (problem != std::errc() || end != text.end() || !(value >= 0.01 && value <= 1))
+  const bool is_share = value >= 0.01 && value <= 1;  // and so not NaN
+  if (problem != std::errc() || end != text.end() || !is_share)
     throw Error("expected a fraction up to 1, such as 0.9");
   return value;
 }

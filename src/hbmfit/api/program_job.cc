@@ -37,7 +37,7 @@ void refuse_model_options(const JobOptions& options) {
 // As a shell would have to be given them.
 std::string shell_words(std::vector<std::string> words) {
   for (std::string& word : words) {
-    if (contains_any(word, {"(", "*", " "})) word = '"' + word + '"';
+    if (contains_any(word, {"(", "*", " "})) word = fmt::format("\"{}\"", word);
   }
   return join(words, " ");
 }

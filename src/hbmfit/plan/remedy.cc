@@ -57,10 +57,11 @@ Bytes target_of(const Profile& profile) {
   const bool is_one_array = !profile.program && profile.capacity && profile.buffers.size() == 1;
   if (is_one_array && !profile.gap_is_all) return *profile.gap + *profile.capacity / 2;
   // A cache is cut to measure.
-  return profile.serving ? *profile.gap
-                         : scale(*profile.gap, 1 + margin_of_gap) +
-                               (profile.is_whole ? high_of(*profile.program) - profile.program->total
-                                                 : Bytes{});
+  return profile.serving
+             ? *profile.gap
+             : scale(*profile.gap, 1 + margin_of_gap) +
+                   (profile.is_whole ? high_of(*profile.program) - profile.program->total
+                                     : Bytes{});
 }
 
 struct Search {

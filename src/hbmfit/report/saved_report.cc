@@ -271,8 +271,7 @@ Setup setup_in(const JsonValue& json) {
     setup.mesh.sizes.push_back(json["mesh"][axis].integer(1, limits::devices / devices));
     devices *= setup.mesh.sizes.back();
   }
-  if (!has_names)
-    setup.mesh.names.clear();
+  if (!has_names) setup.mesh.names.clear();
   setup.arguments = list_in(json["arguments"], [](const JsonValue& item) {
     return ArgumentSetup{item["path"].text(), list_in(item["spec"], texts_in),
                          item["donated"].flag(), count_in(item["result"])};

@@ -1,6 +1,7 @@
 #include "hbmfit/transform/microbatch.h"
 
 #include <array>
+#include <ranges>
 
 #include "hbmfit/transform/compiler/rewriter.h"
 
@@ -65,11 +66,11 @@ class Splitter : public Rewriter {
       varies_[id] = touches || varies_[owner] ||
                     std::ranges::any_of(node.operands, [&](Id from) { return varies_[from]; });
     }
-    for (auto id = entry.nodes.rbegin(); id != entry.nodes.rend(); ++id) {
-      if (!is_inside_[*id]) continue;
-      is_inside_[owner_of(in, *id)] = true;
-      for (Id i = 0; i < in[*id].results; ++i) is_inside_[*id + 1 + i] = true;
-      for (const Id operand : in[*id].operands) is_inside_[operand] = true;
+    for (const Id id : entry.nodes | std::views::reverse) {
+      if (!is_inside_[id]) continue;
+      is_inside_[owner_of(in, id)] = true;
+      for (Id i = 0; i < in[id].results; ++i) is_inside_[id + 1 + i] = true;
+      for (const Id operand : in[id].operands) is_inside_[operand] = true;
     }
     std::vector<bool> leaves(in.nodes.size());
     for (const Id id : entry.results) leaves[id] = true;

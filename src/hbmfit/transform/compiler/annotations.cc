@@ -44,8 +44,9 @@ bool is_permutation(Sizes values) {
 std::int64_t device_count(const Sizes& sizes) {
   std::int64_t count = 1;
   for (const std::int64_t size : sizes) {
-    if (size < 1 || size > limits::devices || (count *= size) > limits::devices)
+    if (size < 1 || size > limits::devices || count * size > limits::devices)
       throw Error("has a sharding over no devices, or more than the limit of 1,048,576");
+    count *= size;
   }
   return count;
 }

@@ -107,7 +107,7 @@ class Emitter {
 
  private:
   struct ShapeKey {
-    const char* type;
+    std::string_view type;
     Dims dims;
     bool on_host;
 
@@ -119,7 +119,7 @@ class Emitter {
   };
 
   const Shape* array_shape(const Node& node) {
-    const Shape*& kept = shapes_[{node.type.name.data(), node.dims, node.on_host}];
+    const Shape*& kept = shapes_[{node.type.name, node.dims, node.on_host}];
     if (kept != nullptr) return kept;
     Shape shape{node.type, {node.dims.begin(), node.dims.end()}};
     shape = machine_.backend == Backend::tpu ? least_padded(std::move(shape), machine_.tile_rule)

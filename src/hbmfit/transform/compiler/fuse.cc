@@ -1,4 +1,5 @@
 #include <numeric>
+#include <ranges>
 
 #include "hbmfit/transform/compiler/fusion.h"
 #include "hbmfit/transform/compiler/passes.h"
@@ -49,8 +50,9 @@ class Grouper {
     members_.assign(roots.begin(), roots.end());
     inputs_.clear();
     for (const Id root : roots) seen_[root] = mark_;
-    for (std::size_t next = 0; next < members_.size(); ++next) {
-      for (const Id operand : graph_[members_[next]].operands) {
+    std::size_t next = 0;
+    while (next < members_.size()) {  // which grows
+      for (const Id operand : graph_[members_[next++]].operands) {
         if (seen_[operand] == mark_) continue;
         seen_[operand] = mark_;
         (is_inside(operand) ? members_ : inputs_).push_back(operand);
@@ -61,19 +63,19 @@ class Grouper {
   std::vector<Unit> units_of(const Block& block) {
     for (const Id id : block.results) needed_[owner_of(graph_, id)] = true;
     std::vector<Unit> units;
-    for (auto id = block.nodes.rbegin(); id != block.nodes.rend(); ++id) {
-      const Node& node = graph_[*id];
+    for (const Id id : block.nodes | std::views::reverse) {
+      const Node& node = graph_[id];
       const bool must_stay =
           node.op == Op::parameter || (node.detail != nullptr && node.detail->has_effects);
-      if (!needed_[*id] && !must_stay) continue;
+      if (!needed_[id] && !must_stay) continue;
       const bool is_fusion = node.op != Op::reshape && can_be_fused(node, backend_);
       if (is_fusion) {
-        collect({&*id, 1});
+        collect({&id, 1});
       } else {
         inputs_.assign(node.operands.begin(), node.operands.end());
       }
       for (const Id input : inputs_) needed_[owner_of(graph_, input)] = true;
-      units.push_back({{*id}, inputs_, is_fusion});
+      units.push_back({{id}, inputs_, is_fusion});
     }
     std::ranges::reverse(units);
     return units;

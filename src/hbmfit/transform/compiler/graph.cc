@@ -8,7 +8,7 @@ namespace hbmfit::compiler {
 Sizes indices(std::size_t count, Dims without) {
   Sizes all;
   all.reserve(count);
-  for (std::int64_t i = 0; i < static_cast<std::int64_t>(count); ++i) {
+  for (std::int64_t i = 0; std::cmp_less(i, count); ++i) {
     if (!has(without, i)) all.push_back(i);
   }
   return all;

@@ -205,9 +205,9 @@ inline Id owner_of(const Graph& graph, Id id) {
 }
 
 inline bool has(Dims list, std::int64_t value) {
-  return std::find(list.begin(), list.end(), value) != list.end();
+  return std::ranges::find(list, value) != list.end();
 }
-inline bool same(Dims a, Dims b) { return std::equal(a.begin(), a.end(), b.begin(), b.end()); }
+inline bool same(Dims a, Dims b) { return std::ranges::equal(a, b); }
 
 // Reading a program checks that these cannot overflow.
 inline std::int64_t elements(Dims dims) {

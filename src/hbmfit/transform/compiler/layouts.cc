@@ -1,6 +1,7 @@
 #include "hbmfit/transform/compiler/layouts.h"
 
 #include <deque>
+#include <utility>
 
 namespace hbmfit::compiler {
 namespace {
@@ -234,8 +235,7 @@ std::optional<Ordering> demanded(const Graph& graph, const Node& node, std::size
   if (rank < 2) return std::nullopt;
   if (node.op == Op::convolution)
     return for_convolution(operand == 0 ? node.detail->input : node.detail->filter);
-  if (node.op == Op::all_to_all && !node.axes.empty() &&
-      node.axes[0] < static_cast<std::int64_t>(rank))
+  if (node.op == Op::all_to_all && !node.axes.empty() && std::cmp_less(node.axes[0], rank))
     return with_major(rank, node.axes[0]);
   if (node.op == Op::dot && must_sum_last(graph, node, operand))
     return joined(indices(rank, node.axes.subspan(operand, 1)), node.axes.subspan(operand, 1));

@@ -121,7 +121,7 @@ class Overlapper {
     for (const Id earlier : all_[task].before) released += states_[earlier].users_left == 1 ? 1 : 0;
     return std::tuple(live_ >= room_ ? -net : 0, live_ + rise <= room_, state.is_done,
                       -std::max(state.ready_at - now_, 0.0),
-                      !(state.is_start && state.depth == 0 && !is_backed_up),
+                      !state.is_start || state.depth != 0 || is_backed_up,
                       state.is_start && is_backed_up, state.depth,
                       wait > 0 && !state.is_start ? -std::abs(wait - state.seconds) : 0,
                       state.follows_done, released, net < 0, task);

@@ -1,4 +1,5 @@
 #include <map>
+#include <ranges>
 
 #include "hbmfit/transform/compiler/occupancy.h"
 #include "hbmfit/transform/compiler/passes.h"
@@ -154,13 +155,13 @@ class Recomputer {
     std::vector<bool> is_used(graph_.nodes.size());
     for (const Id id : block.results) is_used[id] = true;
     std::vector<Id> kept;
-    for (auto id = block.nodes.rbegin(); id != block.nodes.rend(); ++id) {
-      const Node& node = graph_[*id];
+    for (const Id id : block.nodes | std::views::reverse) {
+      const Node& node = graph_[id];
       const bool is_pure = node.op == Op::reshape || node.op == Op::all_gather ||
                            (node.op == Op::fusion && node.results == 0);
-      if (is_pure && !is_used[*id]) continue;
+      if (is_pure && !is_used[id]) continue;
       for (const Id operand : node.operands) is_used[operand] = true;
-      kept.push_back(*id);
+      kept.push_back(id);
     }
     block.nodes.assign(kept.rbegin(), kept.rend());
   }

@@ -8,7 +8,7 @@ namespace hbmfit::compiler {
 // and the dead parts of loops, conditionals and barriers. Each hook copies unless it is overridden.
 class Rewriter {
  public:
-  explicit Rewriter(const Graph& in);
+  explicit Rewriter(const Graph& graph);
   virtual ~Rewriter() = default;
   Rewriter(const Rewriter&) = delete;
   Rewriter& operator=(const Rewriter&) = delete;

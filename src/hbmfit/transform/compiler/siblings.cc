@@ -1,3 +1,4 @@
+#include <ranges>
 #include <unordered_map>
 
 #include "hbmfit/transform/compiler/fusion.h"
@@ -53,8 +54,8 @@ class Merger {
       for (Id i = 0; i < result_count(graph_[unit.roots[0]]); ++i)
         values.push_back(result_of(graph_, unit.roots[0], i));
     }
-    for (auto value = values.rbegin(); value != values.rend(); ++value) {
-      if (elements(graph_[*value].dims) > 1) merge_around(*value);
+    for (const Id value : values | std::views::reverse) {
+      if (elements(graph_[value].dims) > 1) merge_around(value);
     }
     std::vector<Unit> left;
     for (const Id u : order_) {
