@@ -45,10 +45,11 @@ std::vector<std::string> spell(const Settings& s) {
       "transformer_layer_cls={{Layer}}){}{})",
       checkpoints ? ", auto_wrapper_callable=lambda m, **k: FSDPv2(checkpoint_module(m), **k)" : "",
       s.mesh.data > 1 ? ", extra_data_axis='data'" : ""));
+  lines.emplace_back("# add shard_output=... if the model returns neither a tensor nor a tuple");
   if (s.attention.kind == Attention::Kind::flash) {
     lines.push_back(fmt::format(
         "out = torch_xla.experimental.custom_kernel.flash_attention(q, k, v, "
-        "sm_scale=head_dim**-0.5, "
+        "causal=is_causal, sm_scale=head_dim**-0.5, "
         "mesh=mesh, partition_spec=({}, {}, None, None))",
         s.mesh.data > 1 ? "('data', 'fsdp')" : "'fsdp'", s.mesh.tensor > 1 ? "'tensor'" : "None"));
   }
@@ -98,7 +99,8 @@ std::span<const Spelling> torch_xla_spellings() {
       {raise_pool, "`PJRT_ALLOCATOR_FRACTION=0.95`"},
       {lower_pool, "`PJRT_ALLOCATOR_PREALLOCATE=false`"},
       {flash_attention,
-       "`torch_xla.experimental.custom_kernel.flash_attention(q, k, v, sm_scale=head_dim**-0.5)` "
+       "`torch_xla.experimental.custom_kernel.flash_attention(q, k, v, causal=is_causal, "
+       "sm_scale=head_dim**-0.5)` "
        "in place of `scaled_dot_product_attention`."},
       {shard_scores,
        "`xs.mark_sharding(q, mesh, ('data', 'model', None, None))`, and the same for k and v."},
