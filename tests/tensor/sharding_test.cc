@@ -9,7 +9,7 @@
 namespace hbmfit {
 namespace {
 
-const Mesh xyz = {{2, 4, 3}, {"x", "y", "z"}};
+Mesh xyz() { return {{2, 4, 3}, {"x", "y", "z"}}; }
 
 std::string mesh_or_error(std::string_view text) {
   try {
@@ -21,7 +21,7 @@ std::string mesh_or_error(std::string_view text) {
 
 std::string spec_or_error(std::string_view text) {
   try {
-    return to_string(parse_partition_spec(text, xyz), xyz);
+    return to_string(parse_partition_spec(text, xyz()), xyz());
   } catch (const Error& error) {
     return error.what();
   }
@@ -67,7 +67,7 @@ TEST(Spec, RefusalsNameTheAxis) {
 }
 
 TEST(Sharding, AnUnevenSplitRoundsEveryShardUp) {
-  const Sharding sharding = shard(parse_hlo_shape("f32[5,6]"), xyz, {{1}, {0}});
+  const Sharding sharding = shard(parse_hlo_shape("f32[5,6]"), xyz(), {{1}, {0}});
   EXPECT_EQ(to_string(sharding.shard), "f32[2,3]");
   EXPECT_EQ(sharding.copies, 3);
   EXPECT_EQ(sharding.uneven.at(0).empty_shards, 1);
@@ -75,8 +75,8 @@ TEST(Sharding, AnUnevenSplitRoundsEveryShardUp) {
 }
 
 TEST(Sharding, AnAxisThatDoesNotDivideMovesOrGoes) {
-  const PartitionSpec even = dividing_spec(parse_hlo_shape("f32[2,1,8]"), xyz, {{0}, {1, 2}});
-  EXPECT_EQ(to_string(even, xyz), "('x', None, 'y')");
+  const PartitionSpec even = dividing_spec(parse_hlo_shape("f32[2,1,8]"), xyz(), {{0}, {1, 2}});
+  EXPECT_EQ(to_string(even, xyz()), "('x', None, 'y')");
 }
 
 RC_GTEST_PROP(Sharding, ShardsCoverTheArrayAndTheOfferedSpecDivides, ()) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "hbmfit/base/text.h"
 
@@ -115,7 +116,7 @@ bool is_only_addend(const Computation& fused, std::size_t number) {
   const Instruction& root = fused.instructions[fused.root];
   const auto is_it = [&](Id id) {
     const Instruction& instruction = fused.instructions[id];
-    return instruction.opcode == "parameter" && instruction.number == static_cast<Id>(number);
+    return instruction.opcode == "parameter" && std::cmp_equal(instruction.number, number);
   };
   if (root.opcode != "add" || std::ranges::none_of(root.operands, is_it)) return false;
   std::int64_t uses = 0;
@@ -166,7 +167,7 @@ bool SharingRules::may_overwrite_operand(const Value& result, std::size_t number
     return false;
   if (tick.opcode == Opcode::fusion) return fusion_may_overwrite(result, number);
   if (*operand.shape != *result.part->shape) return false;
-  if (tick.opcode == Opcode::sort) return result.part->number == static_cast<Id>(number);
+  if (tick.opcode == Opcode::sort) return std::cmp_equal(result.part->number, number);
   return tick.opcode != Opcode::triangular_solve || number == 1;
 }
 

@@ -95,10 +95,11 @@ Mesh parse_shardy_mesh(std::string_view text) {
     const auto size = equals == std::string_view::npos
                           ? std::nullopt
                           : parse_integer(trim(axis.substr(equals + 1)));
-    if (!size || *size < 1 || *size > limits::devices || (devices *= *size) > limits::devices) {
+    if (!size || *size < 1 || *size > limits::devices || devices * *size > limits::devices) {
       throw Error(fmt::format("expected axes such as \"data\"=8, of at most {} devices in all",
                               limits::devices));
     }
+    devices *= *size;
     std::string name(trim(axis.substr(0, equals)));
     std::erase_if(name, [](char c) { return c == '"' || c == '\\'; });
     mesh.names.push_back(std::move(name));

@@ -20,7 +20,8 @@ struct Seen {
 };
 
 std::string counted(std::string text, Seen& seen) {
-  if ((seen.bytes += text.size()) > most_bytes) {
+  seen.bytes += text.size();
+  if (seen.bytes > most_bytes) {
     throw Error(fmt::format("is past the limit of {} once its aliases are expanded",
                             to_string(Bytes{most_bytes})));
   }
