@@ -5,7 +5,7 @@
 
 namespace hbmfit {
 
-// HLO's operations that make each element from the operands' elements at the same place.
+// The operations that make each element from the operands' elements at the same place.
 std::span<const std::string_view> elementwise_opcodes();
 
 }  // namespace hbmfit

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "hbmfit/transform/compiler/passes.h"
+#include "hbmfit/transform/compiler/tasks.h"
 
 namespace hbmfit::compiler {
 namespace {
@@ -27,6 +28,12 @@ class Combiner {
   explicit Combiner(Graph& graph) : graph_(graph) {}
 
   void run(Block& block) {
+    if (std::ranges::count_if(block.nodes, [&](Id id) { return may_combine(graph_[id]); }) < 2)
+      return;
+    // As the first result needs them, and then the second. So those of a backward pass come before
+    // the gradients'.
+    const Tasks tasks = tasks_of(graph_, block);
+    block.nodes = nodes_in(graph_, block, tasks, post_order(tasks));
     std::vector<decltype(kind_of(Node{}))> kinds;
     for (const Id id : block.nodes) {
       if (may_combine(graph_[id]) && std::ranges::count(kinds, kind_of(graph_[id])) == 0)

@@ -252,7 +252,7 @@ class Emitter {
     Instruction instruction = instruction_for(id, place_);
     if (node.op == Op::fusion) {
       instruction.callees = program_.storage->copy(std::array{emit_fusion(node)});
-      instruction.attributes = "kind=kLoop";
+      instruction.attributes = node.detail->is_tiled ? "kind=kInput" : "kind=kLoop";
     } else if (!node.blocks.empty() || node.op == Op::barrier) {
       emit_control(id, computation, instruction);
     } else if (machine_.backend == Backend::gpu &&

@@ -259,8 +259,8 @@ class Expander : public Simplifier {
   // Ties are broken by each element's index, which is sorted along with it.
   void stable_sort(Id old) {
     const Ids operands = operands_of(old);
-    const bool has_index =
-        std::ranges::any_of(operands, [&](Id id) { return out[id].op == Op::iota; });
+    const bool has_index = std::ranges::any_of(
+        operands, [&](Id id) { return out[id].op == Op::iota && out[id].type == index_type; });
     const Id sorted =
         sort(in[old], {operands.begin(), operands.end()}, !has_index && in[old].axes.size() == 1);
     for (Id i = 0; i < result_count(in[old]); ++i) now[result_of(in, old, i)] = sorted + 1 + i;

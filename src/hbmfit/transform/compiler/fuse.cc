@@ -139,6 +139,16 @@ class Grouper {
     return found == inputs_.end() ? no_id : static_cast<Id>(found - inputs_.begin());
   }
 
+  // A bit for each input that it reads in another order than it writes.
+  std::uint64_t reordered(const Kernel& kernel) const {
+    std::uint64_t bits = 0;
+    for (const Read& read : kernel.reads) {
+      const Id number = read.path == 0 ? no_id : input_number(read.value);
+      if (number >= 0 && number < 64) bits |= std::uint64_t{1} << number;
+    }
+    return bits;
+  }
+
   void add_fusion(Ids roots, Block& block) {
     collect(roots);
     Detail detail{.overwritable = ~std::uint64_t{0}};
@@ -146,12 +156,12 @@ class Grouper {
     FewIds overwritten;
     for (const Id root : roots) {
       const Node& node = graph_[root];
-      detail.traffic += traffic_of(fusions_.kernels[root]);
-      for (const Read& read : fusions_.kernels[root].reads) {
-        const Id number = input_number(read.value);
-        if (read.path != 0 && number >= 0 && number < 64)
-          detail.overwritable &= ~(std::uint64_t{1} << number);
-      }
+      const Kernel& kernel = fusions_.kernels[root];
+      detail.traffic += traffic_of(kernel);
+      detail.is_tiled |= backend_ == Backend::gpu && !kernel.holds_rows &&
+                         (kernel.reduction != no_id || kernel.turn != 0);
+      // A reduction has read each element by the time that another result is written over it.
+      if (kernel.reduction == no_id || roots.size() == 1) detail.overwritable &= ~reordered(kernel);
       for (Id i = 0; needed_[root] && i < result_count(node); ++i) {
         results.push_back(result_of(graph_, root, i));
         if (node.results > 0 && !sorts(node)) members_.push_back(results.back());

@@ -112,6 +112,7 @@ struct Detail {
   Ids members{}, roots{}, inputs{};
   std::uint64_t overwritable = 0;  // a bit for each operand that is read just where it is written
   double traffic = 0;              // bytes read and written
+  bool is_tiled = false;           // it is built around a GPU's reduction or transpose
 };
 
 struct Source {

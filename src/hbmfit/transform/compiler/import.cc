@@ -212,6 +212,8 @@ class Importer {
     const Source& source = *source_of(instruction, caller);
     out_.set_source(&source);
     if (opcode == "while") return read_loop(instruction, operands, source, caller);
+    if (opcode == "call" && is_threefry(instruction, operands))
+      return add_threefry(operands, instruction.shape->elements[0]);
     if (opcode == "call" || opcode == "conditional") {
       std::vector<Leaves> arguments;
       for (const Id id : instruction.operands) arguments.push_back(values[id]);
@@ -226,6 +228,39 @@ class Importer {
     }
     note_aliasing(instruction, operands, results);
     return read_plain(instruction, operands, results);
+  }
+
+  // JAX's generator, with its rounds unrolled. It takes two keys and two counters.
+  bool is_threefry(const Instruction& call, const Leaves& operands) const {
+    const Computation& callee = program_.computations[call.callees[0]];
+    const std::vector<Shape>& results = call.shape->elements;
+    const auto spreads = [&](Id id) {
+      const auto fits = [](std::int64_t from, std::int64_t to) { return from == to || from == 1; };
+      return out_[id].dims.empty() || std::ranges::equal(out_[id].dims, results[0].dims, fits);
+    };
+    return callee.name.starts_with("threefry2x32") && operands.size() == 4 && results.size() == 2 &&
+           !results[0].is_tuple && results[0] == results[1] &&
+           std::ranges::all_of(operands, spreads) &&
+           std::ranges::all_of(callee.instructions, &std::span<const Id>::empty,
+                               &Instruction::callees);
+  }
+
+  // It is kept whole: the compiler seldom cuts it in two, and it may be most of a program.
+  Leaves add_threefry(Leaves operands, const Shape& shape) {
+    check_size(shape.dims);
+    for (Id& id : operands) {
+      if (!out_[id].dims.empty() && !same(out_[id].dims, shape.dims))
+        id = out_.add(Op::broadcast, shape.type, shape.dims, {id}, indices(shape.dims.size()));
+    }
+    Leaves words;
+    for (const std::string_view opcode : {"threefry", "threefry-second"}) {
+      words.push_back(out_.add({.op = Op::elementwise,
+                                .type = shape.type,
+                                .dims = shape.dims,
+                                .operands = out_.arena().ids(operands),
+                                .opcode = opcode}));
+    }
+    return words;
   }
 
   // `{{0}: (1, {}), ...}`: the results that a kernel writes over its operands.

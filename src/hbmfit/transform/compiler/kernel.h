@@ -6,24 +6,20 @@
 // XLA's model of what a kernel costs on an H100, by which it chooses fusions.
 namespace hbmfit::compiler {
 
-// With so many elements for each result, a reduction is not repeated within another kernel.
+inline constexpr int warp = 32;  // threads
+
+// With so many elements for each result, a reduction shares a kernel with no other such.
 inline constexpr std::int64_t real_reduction = 16;
 
 // One way in which a kernel reads an array.
 struct Read {
-  enum class Turn : std::uint8_t {
-    none,
-    tiled,    // transposed through shared memory, at full speed
-    strided,  // transposed by the loads themselves, each of which wastes most of a cache line
-  };
   Id value = no_id;
-  Turn turn = Turn::none;
   float times = 1;         // that each element is read
   double bytes = 0;        // of the array
-  int bits = 0;            // of an element
   std::uint64_t path = 0;  // tells apart the orders of reading; 0 is the order of writing
   // Through so many reshapes. XLA gives each user a copy of one, and prices each as a further read.
   float views = 0;
+  int bits = 0;  // of an element
 };
 
 // An operation, with the producers that it has taken in.
@@ -33,6 +29,11 @@ struct Kernel {
   double flops = 0;
   double size = 1;         // in instructions, counting each as often as it is emitted
   std::uint64_t turn = 0;  // which transpose it is built around, if any
+  Id reduction = no_id;    // or which tiled reduction
+  // Unless it is built around one, its loads then waste most of each cache line.
+  bool has_turn = false;
+  bool has_real_reduction = false;
+  bool is_unary = false;  // a chain of operations on one element each
   bool has_product = false;
   bool holds_rows = false;    // it has a Diamond, so Triton emits it
   bool is_for_triton = true;  // Triton has all its operations

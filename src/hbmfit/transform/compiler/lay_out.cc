@@ -1,3 +1,5 @@
+#include <array>
+
 #include "hbmfit/transform/compiler/layouts.h"
 #include "hbmfit/transform/compiler/passes.h"
 #include "hbmfit/transform/compiler/rewriter.h"
@@ -12,6 +14,14 @@ Ordering for_slices(const Node& lookup, Dims wanted) {
   if (counting.empty() || !std::ranges::search(wanted, counting).empty())
     return {wanted.begin(), wanted.end()};
   return joined(counting, lookup.detail->window);
+}
+
+// As XLA's MoveCopyToUsers has it.
+bool lets_copies_pass(const Node& node) {
+  if (node.op == Op::elementwise) return node.operands.size() <= 2;
+  constexpr std::array ops = {Op::convert,     Op::slice,   Op::dynamic_slice, Op::pad,
+                              Op::concatenate, Op::reverse, Op::reduce_window};
+  return std::ranges::find(ops, node.op) != ops.end();
 }
 
 class Normaliser : public Rewriter {
@@ -79,9 +89,24 @@ class Normaliser : public Rewriter {
     return out.add(node);
   }
 
+  // Where all the operands would have to be reordered alike, XLA reorders the result instead.
+  void follow_operands(Id old) {
+    const Node& node = in[old];
+    if (node.results > 0 || node.dims.size() < 2 || !lets_copies_pass(node)) return;
+    const Ordering* shared = nullptr;
+    for (const Id operand : node.operands) {
+      if (in[operand].dims.size() != node.dims.size()) continue;
+      const Ordering& other = orderings_[origin_of(in, operand)];
+      if (shared != nullptr && *shared != other) return;
+      shared = &other;
+    }
+    if (shared != nullptr) orderings_[old] = *shared;
+  }
+
   void rewrite(Id old) override {
     const Node& node = in[old];
     if (!node.blocks.empty() || node.op == Op::barrier) return copy(old);
+    follow_operands(old);
     const Ordering& own = orderings_[result_of(in, old, 0)];
     if (node.op == Op::reshape) {
       now[old] = reshape(old);

@@ -22,11 +22,10 @@ Ordering for_convolution(Dims labels) {
                                        : joined(Sizes{low}, spatial, Sizes{high});
 }
 
-// XLA would have what is reduced lie in rows, if they suit a warp of threads.
+// XLA would have what is reduced lie in rows, if they fill a warp of threads.
 std::optional<Ordering> in_rows(const Node& reduce, Dims operand, Dims result) {
   constexpr std::int64_t warp = 32;
-  const std::int64_t length = elements(picked(operand, reduce.axes));
-  if (length == 0 || (length < warp && warp % length != 0)) return std::nullopt;
+  if (elements(picked(operand, reduce.axes)) < warp) return std::nullopt;
   return joined(picked(indices(operand.size(), reduce.axes), result), reduce.axes);
 }
 

@@ -9,11 +9,12 @@ namespace {
 // What XLA reserves for cuBLAS on Hopper.
 constexpr std::array<std::int64_t, 1> workspace = {std::int64_t{32} << 20};
 
-// A product, and what the library adds to it.
+// A product, and what the library does to it on its way out.
 struct Call {
   Id product = no_id;
   Id bias = no_id;  // the broadcast of a vector
   Id addend = no_id;
+  bool is_activated = false;  // which comes last
 };
 
 class Caller : public Rewriter {
@@ -27,42 +28,65 @@ class Caller : public Rewriter {
       for (const Id id : block.results) ++uses_[id];
     }
     for (Id id = 0; id < graph.size(); ++id) {
-      if (is_live(id) && graph[id].op == Op::elementwise && graph[id].opcode == "add" &&
-          graph[id].operands.size() == 2)
-        find_product(id);
+      const Node& node = graph[id];
+      if (node.op == Op::dot || node.op == Op::convolution) calls_[id] = {id};
+      if (!is_live(id) || node.op != Op::elementwise || node.operands.size() != 2) continue;
+      calls_[id] = extended(node.opcode, node.operands[0], node.operands[1]);
+      if (calls_[id].product == no_id)
+        calls_[id] = extended(node.opcode, node.operands[1], node.operands[0]);
     }
   }
 
  private:
-  // Through reshapes, if nothing else uses it.
-  Id sole_source(Id id) const {
-    while (uses_[id] == 1 && in[id].op == Op::reshape) id = in[id].operands[0];
-    return uses_[id] == 1 ? id : no_id;
+  // Through reshapes, if it has just so many uses and they have no other. Or no_id.
+  Id sole_source(Id id, Id uses = 1) const {
+    for (; uses_[id] == uses && in[id].op == Op::reshape; uses = 1) id = in[id].operands[0];
+    return uses_[id] == uses ? id : no_id;
   }
 
-  // cuBLAS and cuDNN add a vector to each row on its way out.
-  bool takes_bias(const Node& product, const Node& bias) const {
-    const bool is_library =
-        product.op == Op::dot || (product.op == Op::convolution && product.detail->groups == 1);
-    return is_library && same(bias.axes, Sizes{std::ssize(bias.dims) - 1}) &&
-           bias.dims.back() == product.dims.back();
-  }
-
-  void find_product(Id sum) {
-    for (const int side : {0, 1}) {
-      const Id source = sole_source(in[sum].operands[side]);
-      const Id other = in[sum].operands[1 - side];
-      if (source == no_id || in[other].dims.empty()) continue;
-      Call call = calls_[source].product != no_id ? calls_[source] : Call{source};
-      const bool is_bias = in[other].op == Op::broadcast;
-      Id& place = is_bias ? call.bias : call.addend;
-      if (place != no_id ||
-          (is_bias ? !takes_bias(in[call.product], in[other]) : in[call.product].op != Op::dot))
-        continue;
-      place = other;
-      calls_[sum] = call;
-      return;
+  // `0.5 * (1 + tanh(...))`, by which GELU multiplies its argument.
+  bool is_gelu_gate(Id id) const {
+    for (const std::string_view opcode : {"multiply", "add"}) {
+      const Node& node = in[id];
+      if (node.op != Op::elementwise || node.operands.size() != 2 || uses_[id] != 1 ||
+          node.opcode != opcode)
+        return false;
+      id = node.operands[uniform_value(in, node.operands[0]) ? 1 : 0];
     }
+    return in[id].opcode == "tanh" && uses_[id] == 1;
+  }
+
+  // The call that makes `value`, with this operation added, if the library has it.
+  Call extended(std::string_view opcode, Id value, Id other) const {
+    constexpr Id uses_in_gelu = 5;
+    const bool is_gelu =
+        uses_[value] == uses_in_gelu && opcode == "multiply" && is_gelu_gate(other);
+    const Id source = sole_source(value, is_gelu ? uses_in_gelu : 1);
+    Call call = source == no_id ? Call{} : calls_[source];
+    if (call.product == no_id || call.is_activated) return {};
+    const Node& product = in[call.product];
+    const bool is_dot = product.op == Op::dot;
+    if (!is_dot && product.detail->groups != 1) return {};
+    if (opcode == "add") return summed(call, other);
+    call.is_activated =
+        (is_gelu && is_dot) || (opcode == "maximum" && uniform_value(in, other) == 0);
+    const bool scales =
+        opcode == "multiply" && is_dot && source == call.product && uniform_value(in, other);
+    return call.is_activated || scales ? call : Call{};
+  }
+
+  // Both libraries add a vector to each row, and cuBLAS also a matrix.
+  Call summed(Call call, Id other) const {
+    const Node& product = in[call.product];
+    const Node& term = in[other];
+    const bool is_bias = term.op == Op::broadcast;
+    Id& place = is_bias ? call.bias : call.addend;
+    if (place != no_id || term.dims.empty()) return {};
+    place = other;
+    const bool fits = is_bias ? same(term.axes, Sizes{std::ssize(term.dims) - 1}) &&
+                                    term.dims.back() == product.dims.back()
+                              : product.op == Op::dot;
+    return fits ? call : Call{};
   }
 
   // cuBLAS reads one matrix for a whole batch.
@@ -86,23 +110,21 @@ class Caller : public Rewriter {
     }
     if (call.bias != no_id) operands.push_back(now[in[call.bias].operands[0]]);
     node.operands = out.arena().ids(operands);
-    if (node.op == Op::convolution) return out.add(node);
+    // cuDNN's scratch is chosen by autotuning. Its result is in a tuple all the same.
+    if (node.op == Op::convolution) return out.add(node, std::array{result}) + 1;
     return out.add(node, std::array{result, Node{.type = {"s8", 8}, .dims = workspace}}) + 1;
   }
 
   void rewrite(Id old) override {
-    if (const Call& call = calls_[old]; call.product != no_id) {
-      out.set_source(in[call.product].source);
-      now[old] = out.reshape(add_call(call), in[old].dims);
-    } else if (in[old].op == Op::dot) {
-      now[old] = add_call({old});  // left unused if a sum takes it in
-    } else {
-      copy(old);
-    }
+    const Call& call = calls_[old];
+    if (call.product == no_id) return copy(old);
+    out.set_source(in[call.product].source);
+    // Left unused if it is extended.
+    now[old] = out.reshape(add_call(call), in[old].dims);
   }
 
   std::vector<Id> uses_;
-  std::vector<Call> calls_;  // by the sum that ends one
+  std::vector<Call> calls_;  // by the node that ends one
 };
 
 }  // namespace

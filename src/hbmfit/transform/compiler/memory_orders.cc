@@ -97,6 +97,16 @@ Tasks tasks_of(const Graph& graph, const Block& block) {
   return tasks;
 }
 
+std::vector<Id> nodes_in(const Graph& graph, const Block& block, const Tasks& tasks, Ids order) {
+  std::vector<Id> nodes = block.parameters;
+  for (const Id task : order) {
+    const Id id = tasks.all[task].node;
+    if (graph[id].op == Op::parameter || graph[id].op == Op::element) continue;
+    for (Id i = 0; i <= graph[id].results; ++i) nodes.push_back(id + i);
+  }
+  return nodes;
+}
+
 // Of the tasks that are ready, always the one that frees the most memory, net.
 std::vector<Id> greedy_order(const Graph& graph, const Tasks& tasks) {
   const std::vector<Task>& all = tasks.all;

@@ -84,8 +84,10 @@ std::vector<double> Occupancy::measure(Id block, Ids order) {
       Id first = at;
       for (std::size_t k = 0; first == at && k < std::min<std::size_t>(node.operands.size(), 64);
            ++k) {
-        const Id buffer = buffers_[node.operands[k]];
-        if (((reusable >> k) & 1U) == 0 || last_use_[buffer] != at || sizes_[buffer] != size)
+        // XLA does not look through a view or a tuple's element here.
+        const Id operand = node.operands[k];
+        if (((reusable >> k) & 1U) == 0 || last_use_[operand] != at || sizes_[operand] != size ||
+            graph_[operand].op == Op::element)
           continue;
         reusable &= ~(std::uint64_t{1} << k);
         ++first;

@@ -50,11 +50,6 @@ Table opcode_table() {
                  {"collective-permute", Op::permute},
                  {"collective-broadcast", Op::permute}};
   for (const std::string_view name : elementwise_opcodes()) table.emplace(name, Op::elementwise);
-  // CHLO's, which become a few dozen of those.
-  for (const std::string_view name :
-       {"bessel-i1e", "conj", "digamma", "erf-inv", "erfc", "is-inf", "is-neg-inf", "is-pos-inf",
-        "lgamma", "next-after", "polygamma", "square", "zeta"})
-    table.emplace(name, Op::elementwise);
   return table;
 }
 

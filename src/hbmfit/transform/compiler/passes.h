@@ -30,7 +30,8 @@ Graph narrowed(const Graph& graph);
 // Moves to the host whatever lies between a move there and a move back.
 Graph offloaded(const Graph& graph);
 
-// Gives a GPU's matrix products their workspaces, and the sums and biases that follow them.
+// Gives a GPU's matrix products their workspaces, and the scales, sums, biases and activations that
+// follow them.
 Graph with_library_calls(const Graph& graph);
 
 // Or else makes each product one kernel with the simple operations on either side. The products

@@ -9,11 +9,13 @@
 namespace hbmfit::compiler {
 namespace {
 
-using Turn = Read::Turn;
-
 constexpr double launch = 3350e3;  // in the units of time_of()
 constexpr std::size_t most_reads = 96;
 constexpr double largest_kernel = 10'000;
+
+bool would_nest_reductions(const Kernel& a, const Kernel& b) {
+  return a.has_real_reduction && b.has_real_reduction && !a.holds_rows && !b.holds_rows;
+}
 
 class Fuser {
  public:
@@ -102,7 +104,7 @@ class Fuser {
     std::ranges::stable_sort(kernel.reads, {}, &Read::value);
     kernel.reads.cut_at(std::ranges::unique(kernel.reads, {}, &Read::value).begin());
     for (Read& read : kernel.reads)
-      read = {read.value, Turn::none, 1, read.bytes, read.bits, path_through(diamond.root)};
+      read = {read.value, 1, read.bytes, path_through(diamond.root), 0, read.bits};
     kernel.flops = flops;
     kernel.holds_rows = true;
   }
@@ -118,10 +120,13 @@ class Fuser {
         !can_be_fused(node, backend_) || (node.op == Op::update && backend_ != Backend::gpu) ||
         node.op == Op::scatter)
       return false;
-    if (node.op == Op::reduce)
-      return elements(graph_[node.operands[0]].dims) < real_reduction * elements(node.dims);
+    const Kernel& kernel = out_.kernels[id];
+    if (kernel.reduction != no_id && !kernel.holds_rows)
+      return std::ranges::all_of(consumers_[id],
+                                 [&](Id user) { return out_.kernels[user].is_unary; });
+    if (node.op == Op::reduce) return backend_ == Backend::gpu || !kernel.has_real_reduction;
     if (node.op == Op::reduce_window && node.detail->window_size >= real_reduction) return false;
-    if (!out_.kernels[id].has_product) return true;
+    if (!kernel.has_product) return true;
     // What follows a TPU's product, element by element, is done on its way out.
     const Id consumer = consumers_[id][0];
     const Op op = graph_[consumer].op;
@@ -139,6 +144,10 @@ class Fuser {
     both.flops = second.flops;
     both.size = second.size;
     both.turn = second.turn;
+    both.reduction = second.reduction != no_id ? second.reduction : first.reduction;
+    both.has_turn = first.has_turn || second.has_turn;
+    both.has_real_reduction = first.has_real_reduction || second.has_real_reduction;
+    both.is_unary = first.is_unary && second.is_unary;
     both.has_product = first.has_product || second.has_product;
     both.holds_rows = first.holds_rows || second.holds_rows;
     both.is_for_triton = first.is_for_triton && second.is_for_triton;
@@ -159,14 +168,11 @@ class Fuser {
       const float copies = std::max(outer.views, 1.0F);
       both.flops += first.flops * outer.times * copies;
       both.size += first.size;
-      const bool stays_tiled = outer.path == 0 && (both.turn == 0 || both.turn == first.turn);
-      if (stays_tiled && first.turn != 0) both.turn = first.turn;
+      // It is built around a transpose only if that is the one that its results come straight from.
+      if (outer.path == 0 && first.turn != 0) both.turn = second.turn == 0 ? first.turn : 0;
       for (const Read& inner : first.reads) {
-        const Turn turn = inner.turn == Turn::none ? outer.turn
-                          : stays_tiled            ? inner.turn
-                                                   : Turn::strided;
-        add({inner.value, turn, inner.times * outer.times, inner.bytes, inner.bits,
-             inner.path + outer.path, std::max(inner.views * copies, outer.views)});
+        add({inner.value, inner.times * outer.times, inner.bytes, inner.path + outer.path,
+             std::max(inner.views * copies, outer.views), inner.bits});
       }
     }
   }
@@ -177,6 +183,7 @@ class Fuser {
     // It prices the reshape as one more consumer, which writes nothing.
     if (viewed_[id]) gain -= time_of(out_.kernels[id]) - out_.kernels[id].written;
     for (const Id consumer : consumers_[id]) {
+      if (would_nest_reductions(out_.kernels[id], out_.kernels[consumer])) return 0;
       merge(id, consumer, scratch_);
       if (scratch_.reads.size() > most_reads || scratch_.size > largest_kernel ||
           (scratch_.holds_rows && !scratch_.is_for_triton))

@@ -49,17 +49,6 @@ void make_asynchronous(Graph& graph) {
   }
 }
 
-// Parameters come first, and elements just after their owner.
-std::vector<Id> nodes_in(const Graph& graph, const Block& block, const Tasks& tasks, Ids order) {
-  std::vector<Id> nodes = block.parameters;
-  for (const Id task : order) {
-    const Id id = tasks.all[task].node;
-    if (graph[id].op == Op::parameter || graph[id].op == Op::element) continue;
-    for (Id i = 0; i <= graph[id].results; ++i) nodes.push_back(id + i);
-  }
-  return nodes;
-}
-
 // One method serves all the blocks: the one with the lowest peak. Gives its account.
 Occupancy keep_memory_low(Graph& graph) {
   constexpr std::size_t methods = 3;

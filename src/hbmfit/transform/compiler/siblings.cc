@@ -23,7 +23,6 @@ struct Loop {
 
 // Of the memory that a GPU's block of threads shares, a kernel may use so much.
 constexpr int most_shared_bytes = 48 << 10;
-constexpr int warp = 32;
 
 // Columns are reduced through four tiles, and rows through one line.
 int shared_bytes_of(const Graph& graph, const Node& reduce) {
@@ -76,12 +75,12 @@ class Merger {
 
  private:
   Loop loop_of(Id root) const {
-    const Node& node = graph_[root];
     const Kernel& kernel = fusions_.kernels[root];
+    const Node& node = graph_[kernel.reduction != no_id ? kernel.reduction : root];
     if (node.op == Op::update || node.op == Op::scatter || node.op == Op::concatenate ||
         node.op == Op::sort || node.results > 0 || elements(node.dims) == 0 || kernel.holds_rows)
       return {};
-    if (node.op == Op::reduce) {
+    if (backend_ == Backend::gpu ? kernel.reduction != no_id : node.op == Op::reduce) {
       return {elements(graph_[node.operands[0]].dims), elements(node.dims), 0, false,
               backend_ == Backend::gpu ? shared_bytes_of(graph_, node) : 0};
     }

@@ -24,6 +24,9 @@ struct Tasks {
 
 Tasks tasks_of(const Graph& graph, const Block& block);
 
+// The block's nodes in this order, but parameters first, and elements just after their owner.
+std::vector<Id> nodes_in(const Graph& graph, const Block& block, const Tasks& tasks, Ids order);
+
 // Each gives the places of the tasks, in order. These three are XLA's, which tries them all.
 std::vector<Id> greedy_order(const Graph& graph, const Tasks& tasks);
 std::vector<Id> depth_first_order(const Tasks& tasks, Ids in_post_order);
