@@ -65,6 +65,7 @@ class Overlapper {
       state.is_start = is_collective(node.op);
       state.is_done = node.op == Op::done;
       state.needs_links = !node.blocks.empty() && has_collective(graph, node);
+      state.has_views = node.op == Op::dot && node.dims.size() > 3;
       state.cost = cost_of(graph, node, machine);
       if (state.is_start) state.latency = latency_of(graph, all_[t].node, machine);
       for (const Id earlier : all_[t].before) {
@@ -104,6 +105,7 @@ class Overlapper {
     bool is_start = false;
     bool is_done = false;
     bool needs_links = false;
+    bool has_views = false;  // XLA reshapes its operands, to give the library one batch dimension
     bool follows_done = false;
     bool is_live = false;
   };
@@ -140,7 +142,7 @@ class Overlapper {
       set_live(t, false);
     for (const Id read : all_[task].reads) set_live(read, true);
     for (const Id earlier : all_[task].before) {
-      states_[earlier].ready_at = begun + states_[earlier].latency;
+      states_[earlier].ready_at = (state.has_views ? now_ : begun) + states_[earlier].latency;
       if (--states_[earlier].users_left == 0) release(earlier);
     }
   }
@@ -160,7 +162,8 @@ class Overlapper {
     const bool minds_memory = live_ > room_ / 2;
     const auto [net, rise] = minds_memory ? growth(task) : std::pair(0.0, 0.0);
     Id released = 0;
-    for (const Id earlier : all_[task].before) released += states_[earlier].users_left == 1 ? 1 : 0;
+    for (const Id earlier : all_[task].before)
+      released += state.has_views || states_[earlier].users_left == 1 ? 1 : 0;
     return std::tuple(live_ >= room_ ? -net : 0, live_ + rise <= room_, state.is_done,
                       -std::max(state.ready_at - now_, 0.0),
                       !state.is_start || state.depth != 0 || is_backed_up,
