@@ -44,14 +44,43 @@ void mark_unsplit(const std::vector<Unsplit>& values, const compiler::Graph& who
 
 }  // namespace
 
+Sketch sketch_of(const Changed& changed, const Target& target) {
+  return {begin_compiling(changed.graph, machine_of(target)), changed.doubts};
+}
+
+ProgramTotals rough_totals(const Sketch& sketch, const Target& target) {
+  const compiler::Graph& graph = sketch.compilation.scheduled;
+  const auto on_device = [&](Id id) {
+    return scale({1}, graph[id].on_host ? 0 : bytes_of(graph[id]));
+  };
+  const compiler::Block& entry = graph.blocks[0];
+  ProgramTotals totals{.arguments = Bytes{}, .outputs = Bytes{}, .aliased = Bytes{}};
+  for (const Id id : entry.parameters) *totals.arguments += on_device(id);
+  for (std::size_t i = 0; i < entry.results.size(); ++i) {
+    *totals.outputs += on_device(entry.results[i]);
+    if (graph.signature.aliases[i] != no_id) *totals.aliased += on_device(entry.results[i]);
+  }
+  const Bytes fresh = *totals.outputs - *totals.aliased;
+  totals.temporaries = std::max(scale({1}, sketch.compilation.least_peak) - fresh, Bytes{});
+  totals.total = *totals.arguments + fresh + *totals.temporaries;
+  add_range(uncertainty_of(sketch.compilation, machine_of(target).backend, sketch.doubts), totals);
+  return totals;
+}
+
 Prediction predict(const Changed& changed, const Target& target) {
+  return predict(sketch_of(changed, target), target);
+}
+
+Prediction predict(Sketch sketch, const Target& target) {
   const compiler::Machine machine = machine_of(target);
-  Prediction prediction{compile(changed.graph, machine)};
+  finish_compiling(sketch.compilation, machine);
+  Prediction prediction{std::move(sketch.compilation)};
   const compiler::Compilation& compilation = prediction.compilation;
   prediction.program = program_of(compilation.scheduled, machine);
+  prediction.totals = placed(prediction.program, machine.backend);
   if (target.hardware.device != nullptr)
     prediction.step_seconds = step_seconds(compilation, machine, target);
-  prediction.uncertainty = uncertainty_of(compilation, machine.backend, changed.doubts);
+  prediction.uncertainty = uncertainty_of(compilation, machine.backend, std::move(sketch.doubts));
   return prediction;
 }
 
@@ -60,7 +89,7 @@ void allow_for_triton(Prediction& prediction, const Target& target) {
   const compiler::Machine machine = machine_of(target);
   const auto fused = scheduled_for_triton(prediction.compilation, machine);
   if (!fused) return;
-  const Bytes total = placed(prediction.program, machine.backend).total;
+  const Bytes total = prediction.totals.total;
   const Bytes least = placed(program_of(*fused, machine), machine.backend).total;
   if (least >= total) return;
   prediction.uncertainty.avoidable = static_cast<double>((total - least).count);
@@ -72,13 +101,13 @@ void allow_for_triton(Prediction& prediction, const Target& target) {
 }
 
 Footprint footprint_of(const Prediction& prediction) {
-  ProgramTotals totals = placed(prediction.program, prediction.uncertainty.backend);
+  ProgramTotals totals = prediction.totals;
   add_range(prediction.uncertainty, totals);
   return {totals, prediction.step_seconds};
 }
 
 Estimate estimate_of(Prediction prediction, const Program& lowered, Coverage coverage) {
-  const std::vector<Unsplit> unsplit = unsplit_values(prediction);
+  const std::vector<Unsplit> unsplit = unsplit_values(prediction.compilation);
   prediction.program.name = lowered.name;
   prediction.program.frames = lowered.frames;
   Profile profile =
@@ -97,11 +126,11 @@ Estimate estimate_of(const Program& lowered, const Target& target, Coverage cove
   return estimate_of(predict({compiler::import_program(lowered)}, target), lowered, coverage);
 }
 
-std::vector<Unsplit> unsplit_values(const Prediction& prediction) {
+std::vector<Unsplit> unsplit_values(const compiler::Compilation& compilation) {
   using compiler::Op;
-  const compiler::Graph& whole = prediction.compilation.whole;
-  const compiler::Graph& scheduled = prediction.compilation.scheduled;
-  const compiler::Shardings& shardings = prediction.compilation.shardings;
+  const compiler::Graph& whole = compilation.whole;
+  const compiler::Graph& scheduled = compilation.scheduled;
+  const compiler::Shardings& shardings = compilation.shardings;
   const Mesh& mesh = whole.signature.mesh;
   const bool is_manual = std::ranges::count(whole.nodes, Op::to_local, &compiler::Node::op) > 0;
   std::vector<Unsplit> values;

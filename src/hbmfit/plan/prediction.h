@@ -15,13 +15,26 @@ struct Unsplit {
   PartitionSpec spec{};     // that would split it further
 };
 
+// Two thirds of the work of a prediction, which is enough to rule out most candidates.
+struct Sketch {
+  compiler::Compilation compilation;  // begun, and not finished
+  std::vector<std::string> doubts{};  // about the changes
+};
+
+Sketch sketch_of(const Changed& changed, const Target& target);
+
+// With nothing padded or recomputed, no gaps, and a range.
+ProgramTotals rough_totals(const Sketch& sketch, const Target& target);
+
 struct Prediction {
   compiler::Compilation compilation;
-  Program program{};  // scheduled, for one device
+  Program program{};       // scheduled, for one device
+  ProgramTotals totals{};  // without the range
   std::optional<double> step_seconds{};
   Uncertainty uncertainty{};
 };
 
+Prediction predict(Sketch sketch, const Target& target);
 Prediction predict(const Changed& changed, const Target& target);
 
 // Lowers the bottom of the range by what Triton's kernels would save. That takes about half the
@@ -34,6 +47,6 @@ Footprint footprint_of(const Prediction& prediction);
 Estimate estimate_of(Prediction prediction, const Program& lowered, Coverage coverage);
 
 // Largest first.
-std::vector<Unsplit> unsplit_values(const Prediction& prediction);
+std::vector<Unsplit> unsplit_values(const compiler::Compilation& compilation);
 
 }  // namespace hbmfit

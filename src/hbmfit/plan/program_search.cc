@@ -1,6 +1,7 @@
 #include "hbmfit/plan/program_search.h"
 
 #include <cmath>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -127,6 +128,14 @@ std::vector<Mesh> meshes_over(const Lowered& lowered, std::int64_t devices) {
   return meshes;
 }
 
+// Whether what is left of a prediction can only confirm that it does not surely fit. Temporaries
+// may yet be lodged in donated arguments. A TPU's padding and rematerialisation change too much.
+bool is_ruled_out(const ProgramTotals& rough, const Target& target) {
+  return target.hardware.backend != Backend::tpu &&
+         high_of(rough) - std::min(*rough.aliased, *rough.temporaries + rough.over) >
+             *target.capacity;
+}
+
 // On one mesh.
 class Climber {
  public:
@@ -138,9 +147,11 @@ class Climber {
 
   // Throws Error if the program cannot be given this mesh at all.
   Candidates run(ProgramChanges changes) {
+    const Mesh& own = lowered_.graph.signature.mesh;
     changes.grad_accum = std::max<std::int64_t>(changes.grad_accum, 1);
     if (changes.shard.empty()) split_batch(changes);
     Step step = weigh(changes);
+    if (changes.mesh.value_or(own) == own) settle(step);
     if (!fits(step)) {
       for (std::string& name : donatable_arguments(lowered_))
         changes.donate.push_back(std::move(name));
@@ -156,39 +167,55 @@ class Climber {
 
  private:
   struct Step {
-    Candidate candidate;
-    std::vector<std::string> constraints;  // worth trying next
+    Candidate candidate;  // with rough totals and no verdict, while there is a sketch
+    std::shared_ptr<const Sketch> sketch{};
+    Bytes size{};                            // by which steps are compared
+    std::vector<std::string> constraints{};  // worth trying next
   };
 
   static bool fits(const Step& step) { return step.candidate.verdict == Verdict::fits; }
 
   Step weigh(const ProgramChanges& changes) {
-    Prediction prediction = predict(changed(lowered_, changes), target_);
-    const Footprint footprint = footprint_of(prediction);
-    Step step{{changes, footprint, verdict_on(footprint.totals, *target_.capacity)}, {}};
-    const Graph& whole = prediction.compilation.whole;
-    for (const Unsplit& value : unsplit_values(prediction)) {
-      if (step.constraints.size() == 2 || ratio(value.bytes, footprint.totals.total) < least_gain)
-        break;
+    Sketch sketch = sketch_of(changed(lowered_, changes), target_);
+    const ProgramTotals rough = rough_totals(sketch, target_);
+    Step step{.candidate = {changes, {rough}}, .size = rough.total};
+    const Graph& whole = sketch.compilation.whole;
+    for (const Unsplit& value : unsplit_values(sketch.compilation)) {
+      if (step.constraints.size() == 2 || ratio(value.bytes, rough.total) < least_gain) break;
       step.constraints.push_back(fmt::format("%{}={}", whole[value.node].source->name,
                                              to_string(value.spec, whole.signature.mesh)));
     }
+    if (is_ruled_out(rough, target_)) {
+      step.sketch = std::make_shared<Sketch>(std::move(sketch));
+    } else {
+      judge(step.candidate, std::move(sketch));
+    }
+    const Bytes total = step.candidate.footprint.totals.total;
+    if (target_.hardware.backend == Backend::tpu) step.size = total;
     ++found_.weighed;
     note_setup_tried();
-    if (!found_.leanest || footprint.totals.total < found_.leanest->footprint.totals.total)
+    if (!found_.leanest || total < found_.leanest->footprint.totals.total)
       found_.leanest = step.candidate;
-    if (keeps_predictions_ && fits(step))
-      step.candidate.prediction = std::make_shared<Prediction>(std::move(prediction));
     return step;
+  }
+
+  void judge(Candidate& candidate, Sketch sketch) const {
+    Prediction prediction = predict(std::move(sketch), target_);
+    candidate.footprint = footprint_of(prediction);
+    candidate.verdict = verdict_on(candidate.footprint.totals, *target_.capacity);
+    if (keeps_predictions_ && candidate.verdict == Verdict::fits)
+      candidate.prediction = std::make_shared<Prediction>(std::move(prediction));
+  }
+
+  void settle(Step& step) const {
+    if (const auto sketch = std::exchange(step.sketch, {})) judge(step.candidate, *sketch);
   }
 
   // Takes the changes if they can be made, and fit or save enough.
   bool improve(Step& step, const ProgramChanges& changes) {
     try {
       Step next = weigh(changes);
-      const Bytes before = step.candidate.footprint.totals.total;
-      if (!fits(next) && next.candidate.footprint.totals.total > scale(before, 1 - least_gain))
-        return false;
+      if (!fits(next) && next.size > scale(step.size, 1 - least_gain)) return false;
       step = std::move(next);
       return true;
     } catch (const Error&) {
@@ -279,7 +306,8 @@ class Climber {
     }
   }
 
-  void keep(const Step& step) {
+  void keep(Step& step) {
+    settle(step);
     if (step.candidate.verdict != Verdict::does_not_fit) found_.fitting.push_back(step.candidate);
   }
 
@@ -383,7 +411,9 @@ std::optional<std::int64_t> largest_batch(const Lowered& lowered, const Target& 
     ++weighed;
     note_setup_tried();
     try {
-      return verdict_on(footprint_of(predict(changed(lowered, changes), target)).totals,
+      Sketch sketch = sketch_of(changed(lowered, changes), target);
+      return !is_ruled_out(rough_totals(sketch, target), target) &&
+             verdict_on(footprint_of(predict(std::move(sketch), target)).totals,
                         *target.capacity) == Verdict::fits;
     } catch (const Error&) {
       is_fixed = is_fixed || units == 2 * start;

@@ -59,6 +59,7 @@ Bytes padded_size(const Shape& shape) {
 }
 
 std::int64_t padded_element_count(const Shape& shape) {
+  if (!shape.layout) return product(shape.dims);
   const Tile tile = padding_tile(shape);
   std::vector<std::int64_t> sizes;
   for (const std::int64_t index : minor_to_major(shape)) sizes.push_back(shape.dims[index]);
@@ -71,7 +72,7 @@ std::int64_t padded_element_count(const Shape& shape) {
       sizes[i] = 1;
     }
   }
-  return round_up(product(sizes), shape.layout ? shape.layout->tail_multiple : 1);
+  return round_up(product(sizes), shape.layout->tail_multiple);
 }
 
 std::int64_t stored_bits(const Shape& shape) {

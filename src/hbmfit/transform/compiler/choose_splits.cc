@@ -124,7 +124,7 @@ class Chooser {
       changed = false;
       for (std::int32_t a = 0; a < std::ssize(rule_.arrays); ++a) {
         const std::span<const Use> uses = uses_of(rule_, a);
-        if (std::ranges::adjacent_find(uses, {}, &Use::dimension) == uses.end()) continue;
+        if (std::ranges::all_of(uses, &Use::is_sole)) continue;
         FewSplits dimensions(graph_[rule_.arrays[a]].dims.size());
         compose(rule_, uses, shardings_.atoms, chosen_, dimensions);
         for (const Use use : uses) {

@@ -1,5 +1,6 @@
 #include "hbmfit/transform/compiler/compile.h"
 
+#include "hbmfit/transform/compiler/occupancy.h"
 #include "hbmfit/transform/compiler/partition.h"
 #include "hbmfit/transform/compiler/passes.h"
 #include "hbmfit/transform/compiler/simplify.h"
@@ -45,21 +46,28 @@ bool uses_host(const Graph& graph) {
   });
 }
 
-// Gives the bytes that rematerialisation saved.
-double fuse_and_schedule(Graph& graph, const Machine& machine) {
+// Gives the peak.
+double fuse_and_order(Graph& graph, const Machine& machine) {
   fuse(graph, machine);
   if (machine.backend == Backend::gpu) combine_collectives(graph);
   pair_donations(graph);
   insert_copies(graph, Order::open);
-  schedule(graph, machine);
-  const double recomputed = rematerialise(graph, machine);
+  return keep_memory_low(graph, machine);
+}
+
+// Gives the bytes that rematerialisation saved.
+double reorder(Graph& graph, const Machine& machine, double least_peak) {
+  const std::optional<double> peak = hide_collectives(graph, machine, least_peak);
+  const std::optional<double> room = room_of(graph, machine);
+  const bool is_short = room && (!peak || *peak > *room);
+  const double recomputed = is_short ? rematerialise(graph, machine, *room) : 0;
   insert_copies(graph, Order::final);
   return recomputed;
 }
 
 }  // namespace
 
-Compilation compile(const Graph& graph, const Machine& machine) {
+Compilation begin_compiling(const Graph& graph, const Machine& machine) {
   // The first pass shows which parts of a loop's state never change.
   Graph whole = simplified(graph);
   const bool has_folded = machine.backend == Backend::gpu && fold_scatter_sums(whole);
@@ -79,19 +87,23 @@ Compilation compile(const Graph& graph, const Machine& machine) {
   if (uses_host(local)) local = offloaded(local);
   Graph kernels =
       machine.backend == Backend::gpu ? with_library_calls(local) : Rewriter(local).run();
-  const double recomputed = fuse_and_schedule(kernels, machine);
+  const double least_peak = fuse_and_order(kernels, machine);
 
-  Compilation out{std::move(whole), std::move(shardings), std::move(kernels), recomputed};
+  Compilation out{std::move(whole), std::move(shardings), std::move(kernels), least_peak};
   if (gpu_has(Op::dot)) out.with_plain_products = std::move(local);
   note_unknown(rules, out);
   out.follows_gspmd = graph.signature.is_for_gspmd && graph.signature.mesh.sizes.size() > 1;
   return out;
 }
 
+void finish_compiling(Compilation& compilation, const Machine& machine) {
+  compilation.recomputed = reorder(compilation.scheduled, machine, compilation.least_peak);
+}
+
 std::optional<Graph> scheduled_for_triton(const Compilation& compilation, const Machine& machine) {
   if (!compilation.with_plain_products) return std::nullopt;
   Graph kernels = Rewriter(with_triton_products(*compilation.with_plain_products)).run();
-  fuse_and_schedule(kernels, machine);
+  reorder(kernels, machine, fuse_and_order(kernels, machine));
   return kernels;
 }
 

@@ -12,6 +12,7 @@ struct Compilation {
   Graph whole;  // simplified, with global shapes
   Shardings shardings;
   Graph scheduled;        // for one device
+  double least_peak = 0;  // of the temporaries and results, in the leanest order
   double recomputed = 0;  // the bytes by which making values again lowered the peak
   // Operations without a factor rule, which are taken to need their arrays whole, each named once;
   // and the bytes of the largest one's arrays.
@@ -22,8 +23,11 @@ struct Compilation {
   std::optional<Graph> with_plain_products{};
 };
 
-// On a GPU, every product goes to cuBLAS.
-Compilation compile(const Graph& graph, const Machine& machine);
+// As far as the order that takes least memory. On a GPU, every product goes to cuBLAS.
+Compilation begin_compiling(const Graph& graph, const Machine& machine);
+
+// Hides collectives, rematerialises, and makes the last copies.
+void finish_compiling(Compilation& compilation, const Machine& machine);
 
 // The same program if every product went to Triton, or nothing if none can. XLA chooses between the
 // two for each product, by timing them on the device.

@@ -17,7 +17,7 @@ constexpr double overlap = 0.95;  // of arithmetic with memory traffic
 // The cycles that XLA has measured for f32, in hlo_op_profiles_data.h. Those of special functions
 // are set above the sums of their parts: XLA weighs the parts singly, and tends to keep the result.
 double cycles_of(const Node& node) {
-  constexpr auto table = std::to_array<std::pair<std::string_view, double>>(
+  static constexpr auto table = std::to_array<std::pair<std::string_view, double>>(
       {{"add", 7},        {"subtract", 7},  {"divide", 19},        {"exponential", 79},
        {"logistic", 108}, {"log", 166},     {"log-plus-one", 229}, {"exponential-minus-one", 190},
        {"rsqrt", 75},     {"sqrt", 75},     {"cbrt", 178},         {"tanh", 467},

@@ -58,11 +58,14 @@ void pair_donations(Graph& graph);
 enum class Order { open, final };
 void insert_copies(Graph& graph, Order order);
 
-// Orders each block to keep memory low, and then to hide collectives behind other work.
-void schedule(Graph& graph, const Machine& machine);
+// Orders each block so. Gives the peak, as Occupancy counts it.
+double keep_memory_low(Graph& graph, const Machine& machine);
 
-// While the peak is past the machine's capacity, makes values again where that is cheaper in
+// Moves them behind other work. Takes the peak, and gives the new one if it has measured that.
+std::optional<double> hide_collectives(Graph& graph, const Machine& machine, double peak);
+
+// While the peak is past `room`, makes values again where that is cheaper in
 // memory than keeping them. Gives the bytes by which that lowered the peak.
-double rematerialise(Graph& graph, const Machine& machine);
+double rematerialise(Graph& graph, const Machine& machine, double room);
 
 }  // namespace hbmfit::compiler

@@ -29,10 +29,11 @@ class Propagation {
         holder_(graph.nodes.size()),
         open_(graph.nodes.size(), ~std::uint64_t{0}) {
     std::iota(holder_.begin(), holder_.end(), 0);
-    for (Id id = 0; id < graph.size(); ++id) {
-      out_.starts[id] = static_cast<Id>(out_.splits.size());
-      out_.splits.resize(out_.splits.size() + graph[id].dims.size());
-    }
+    Id dimensions = 0;
+    for (Id id = 0; id < graph.size(); ++id)
+      out_.starts[id] =
+          std::exchange(dimensions, dimensions + static_cast<Id>(graph[id].dims.size()));
+    out_.splits.resize(dimensions);
     for (Id id = 0; id < graph.size(); ++id) {
       if (graph[id].op == Op::loop) share_state(id);
     }
@@ -116,6 +117,7 @@ class Propagation {
     std::partial_sum(first_rule_.begin(), first_rule_.end(), first_rule_.begin());
     rules_by_array_.resize(first_rule_.back());
     for (Id r = 0; r < std::ssize(rules_.all); ++r) {
+      states_[r].is_capture = is_capture(rules_.all[r]);
       for (const Id id : rules_.all[r].arrays) rules_by_array_[first_rule_[holder_[id] + 1]++] = r;
     }
   }
@@ -142,26 +144,67 @@ class Propagation {
   // In program order, but what a change touches, and has had its turn, is looked at again at once.
   // A loop's turn comes after its body's, where the weights' shardings may get to the state first.
   void spread(Round round) {
-    for (auto r = static_cast<Id>(rules_.all.size()); r-- > 0;) {
-      if (round <= Round::moves || !is_capture(rules_.all[r])) enqueue(r);
-    }
-    while (!pending_.empty()) {
-      const Id r = pending_.back();
-      pending_.pop_back();
-      const Rule& rule = rules_.all[r];
-      if (states_[r].may_change && takes_part(rule, round)) {
-        states_[r].may_change = false;
-        if (!is_settled(rule)) {
-          states_[r].may_change = !rule.only_moves;  // or else it does the same in every round
-          apply(rule, round);
-        }
+    for (State& state : states_) state.is_queued = round <= Round::moves || !state.is_capture;
+    Id next = 0;
+    for (State& state : states_) {
+      const Id r = next++;
+      if (round > Round::moves && state.is_capture) continue;
+      if (state.may_change) take_turn(r, round);
+      state.is_queued = false;
+      while (!pending_.empty()) {
+        const Id again = pending_.back();
+        pending_.pop_back();
+        take_turn(again, round);
+        states_[again].is_queued = false;
       }
-      states_[r].is_queued = false;
     }
   }
 
-  void enqueue(Id rule) {
-    if (!std::exchange(states_[rule].is_queued, true)) pending_.push_back(rule);
+  void take_turn(Id number, Round round) {
+    const Rule& rule = rules_.all[number];
+    if (!takes_part(rule, round)) return;
+    states_[number].may_change = false;
+    if (spreads_plainly(rule) || is_settled(rule)) return;
+    states_[number].may_change = !rule.only_moves;  // or else it does the same in every round
+    apply(rule, round);
+  }
+
+  void note_growth(Id id) {
+    for (Id i = first_rule_[holder_[id]]; i < first_rule_[holder_[id] + 1]; ++i) {
+      State& state = states_[rules_by_array_[i]];
+      state.may_change = true;
+      if (!std::exchange(state.is_queued, true)) pending_.push_back(rules_by_array_[i]);
+    }
+  }
+
+  // The commonest case, which needs no factors: it goes element by element, and its arrays that
+  // are split at all are split alike. False, with nothing done, in any other.
+  bool spreads_plainly(const Rule& rule) {
+    const Node& node = graph_[rule.node];
+    if (node.op != Op::elementwise && node.op != Op::convert) return false;
+    Splits shared;
+    FewIds unsplit;
+    for (const Id id : rule.arrays) {
+      const Splits own = splits(id);
+      if (union_of(own) != 0) {
+        if (!shared.empty() && std::ranges::mismatch(own, shared).in1 != own.end()) return false;
+        shared = own;
+      } else if (!own.empty() && !out_.generated[id]) {
+        if (open_[holder_[id]] != ~std::uint64_t{0}) return false;
+        unsplit.push_back(id);
+      }
+    }
+    if (shared.empty() || unsplit.empty()) return true;
+    for (std::size_t d = 0; d < shared.size(); ++d) {
+      if (shared[d] != 0 && out_.atoms.ways(shared[d]) > node.dims[d]) return false;
+    }
+    // The result goes first.
+    if (unsplit.back() == rule.node) std::rotate(unsplit.begin(), &unsplit.back(), unsplit.end());
+    for (const Id id : unsplit) {
+      std::ranges::copy(shared, splits(id).begin());
+      note_growth(id);
+    }
+    return true;
   }
 
   std::span<Split> row(std::int32_t array, std::size_t factors) {
@@ -191,11 +234,15 @@ class Propagation {
     projected_.assign(rule.arrays.size() * count, 0);
     offers_.assign(count, {});
     for (std::int32_t a = 0; a < std::ssize(rule.arrays); ++a) {
-      project(rule, uses_of(rule, a), out_.atoms, splits(rule.arrays[a]), row(a, count));
+      const Splits dimensions = splits(rule.arrays[a]);
+      if (union_of(dimensions) == 0) continue;
+      const std::span<Split> factors = row(a, count);
+      project(rule, uses_of(rule, a), out_.atoms, dimensions, factors);
       for (std::size_t f = 0; f < count; ++f) {
+        const Split own = factors[f] & ~manual_;
+        if (own == 0) continue;
         const FactorKind kind = rule.factors[f].kind;
-        const Split own = row(a, count)[f] & ~manual_;
-        if (own == 0 || kind == FactorKind::whole ||
+        if (kind == FactorKind::whole ||
             (kind != FactorKind::plain && !is_slicing(rule) && round < Round::all_factors))
           continue;
         Offer& offer = offers_[f];
@@ -272,14 +319,11 @@ class Propagation {
     composed_.assign(dimensions.size(), 0);
     compose(rule, uses, out_.atoms, own, composed_);
     for (std::size_t d = 0; d < dimensions.size(); ++d) dimensions[d] |= composed_[d] & ~before;
-    if (union_of(dimensions) == before) return;
-    for (Id i = first_rule_[holder_[id]]; i < first_rule_[holder_[id] + 1]; ++i) {
-      states_[rules_by_array_[i]].may_change = true;
-      enqueue(rules_by_array_[i]);
-    }
+    if (union_of(dimensions) != before) note_growth(id);
   }
 
   struct State {
+    bool is_capture = false;
     bool is_queued = false;
     bool may_change = true;  // false from its turn until one of its arrays grows
   };

@@ -175,9 +175,8 @@ class Recomputer {
 
 }  // namespace
 
-double rematerialise(Graph& graph, const Machine& machine) {
-  const auto room = room_of(graph, machine);
-  return room ? Recomputer(graph, machine).run(*room) : 0;
+double rematerialise(Graph& graph, const Machine& machine, double room) {
+  return Recomputer(graph, machine).run(room);
 }
 
 }  // namespace hbmfit::compiler

@@ -71,7 +71,12 @@ class Writer {
     const auto order = [](Use use) { return std::tuple(use.array, use.dimension); };
     if (!std::ranges::is_sorted(uses_, {}, order)) std::ranges::stable_sort(uses_, {}, order);
     first_uses_.assign(arrays_.size() + 1, 0);
-    for (const Use use : uses_) ++first_uses_[use.array + 1];
+    Use* last = nullptr;
+    for (Use& use : uses_) {
+      ++first_uses_[use.array + 1];
+      if (last != nullptr && order(*last) == order(use)) last->is_sole = use.is_sole = false;
+      last = &use;
+    }
     std::partial_sum(first_uses_.begin(), first_uses_.end(), first_uses_.begin());
     Arena& arena = *rules_.arena;
     rules_.all.push_back({id_, arena.ids(arrays_), result_, arena.keep<Factor>(factors_),

@@ -23,6 +23,7 @@ struct Use {
   std::int32_t array = 0;  // a place in Rule::arrays
   std::int32_t dimension = 0;
   std::int32_t factor = 0;
+  bool is_sole = true;  // the dimension has no other factor
 };
 
 struct Rule {

@@ -49,28 +49,6 @@ void make_asynchronous(Graph& graph) {
   }
 }
 
-// One method serves all the blocks: the one with the lowest peak. Gives its account.
-Occupancy keep_memory_low(Graph& graph) {
-  constexpr std::size_t methods = 3;
-  std::vector<Occupancy> occupancies(methods, Occupancy(graph));
-  std::vector<std::array<std::vector<Id>, methods>> orders(graph.blocks.size());
-  for (auto b = static_cast<Id>(graph.blocks.size()); b-- > 0;) {
-    const Tasks tasks = tasks_of(graph, graph.blocks[b]);
-    const std::vector<Id> plain = post_order(tasks);
-    orders[b] = {greedy_order(graph, tasks), depth_first_order(tasks, plain), plain};
-    for (std::size_t m = 0; m < methods; ++m) {
-      orders[b][m] = nodes_in(graph, graph.blocks[b], tasks, orders[b][m]);
-      occupancies[m].measure(b, orders[b][m]);
-    }
-  }
-  const auto best =
-      std::ranges::min_element(occupancies, {}, [](const Occupancy& o) { return o.peak(0); }) -
-      occupancies.begin();
-  for (std::size_t b = 0; b < orders.size(); ++b)
-    graph.blocks[b].nodes = std::move(orders[b][best]);
-  return std::move(occupancies[best]);
-}
-
 // A buffer that is only filled is made just before it is needed.
 void sink_fillers(Graph& graph) {
   std::vector<bool> is_waiting(graph.nodes.size());
@@ -90,14 +68,44 @@ void sink_fillers(Graph& graph) {
   }
 }
 
+}  // namespace
+
+// One method serves all the blocks: the one with the lowest peak.
+double keep_memory_low(Graph& graph, const Machine& machine) {
+  if (machine.backend == Backend::gpu) make_asynchronous(graph);
+  constexpr std::size_t methods = 3;
+  std::vector<Occupancy> occupancies(methods, Occupancy(graph));
+  std::vector<std::array<std::vector<Id>, methods>> orders(graph.blocks.size());
+  for (auto b = static_cast<Id>(graph.blocks.size()); b-- > 0;) {
+    const Tasks tasks = tasks_of(graph, graph.blocks[b]);
+    const std::vector<Id> plain = post_order(tasks);
+    orders[b] = {greedy_order(graph, tasks), depth_first_order(tasks, plain), plain};
+    for (std::size_t m = 0; m < methods; ++m) {
+      orders[b][m] = nodes_in(graph, graph.blocks[b], tasks, orders[b][m]);
+      occupancies[m].measure(b, orders[b][m]);
+    }
+  }
+  const auto best =
+      std::ranges::min_element(occupancies, {}, [](const Occupancy& o) { return o.peak(0); }) -
+      occupancies.begin();
+  for (std::size_t b = 0; b < orders.size(); ++b)
+    graph.blocks[b].nodes = std::move(orders[b][best]);
+  return occupancies[best].peak(0);
+}
+
 // XLA leaves a block with no collective as it is.
-void hide_collectives(Graph& graph, const Machine& machine, const Occupancy& before) {
+std::optional<double> hide_collectives(Graph& graph, const Machine& machine, double peak) {
+  if (machine.backend == Backend::tpu) {
+    defer_scatters(graph, machine);
+    sink_fillers(graph);
+    return std::nullopt;
+  }
   const auto has_collective = [&](const Block& block) {
     return std::ranges::any_of(block.nodes, [&](Id id) { return graph[id].op == Op::done; });
   };
-  if (std::ranges::none_of(graph.blocks, has_collective)) return;
+  if (std::ranges::none_of(graph.blocks, has_collective)) return peak;
   const double room = room_of(graph, machine).value_or(std::numeric_limits<double>::max());
-  Occupancy after = before;
+  Occupancy after(graph);
   const auto overlapped = [&](const Block& block) {
     const Tasks tasks = tasks_of(graph, block);
     std::vector<double> inner_peaks;
@@ -112,19 +120,9 @@ void hide_collectives(Graph& graph, const Machine& machine, const Occupancy& bef
     orders[b] = has_collective(block) ? overlapped(block) : block.nodes;
     after.measure(b, orders[b]);
   }
-  if (after.peak(0) > std::max(room, before.peak(0))) return;
+  if (after.peak(0) > std::max(room, peak)) return peak;
   for (std::size_t b = 0; b < orders.size(); ++b) graph.blocks[b].nodes = std::move(orders[b]);
-}
-
-}  // namespace
-
-void schedule(Graph& graph, const Machine& machine) {
-  if (machine.backend == Backend::gpu) make_asynchronous(graph);
-  const Occupancy lowest = keep_memory_low(graph);
-  if (machine.backend == Backend::gpu) hide_collectives(graph, machine, lowest);
-  if (machine.backend != Backend::tpu) return;
-  defer_scatters(graph, machine);
-  sink_fillers(graph);
+  return after.peak(0);
 }
 
 }  // namespace hbmfit::compiler

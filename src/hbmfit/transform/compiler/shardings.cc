@@ -1,20 +1,9 @@
 #include "hbmfit/transform/compiler/shardings.h"
 
 #include <bit>
+#include <utility>
 
 namespace hbmfit::compiler {
-namespace {
-
-// Calls `visit` with the uses of each dimension in turn.
-template <typename Visit>
-void for_each_dimension(std::span<const Use> uses, Visit visit) {
-  for (std::size_t first = 0, end = 0; first < uses.size(); first = end) {
-    while (end < uses.size() && uses[end].dimension == uses[first].dimension) ++end;
-    visit(uses.subspan(first, end - first));
-  }
-}
-
-}  // namespace
 
 Atoms::Atoms(const Mesh& mesh) {
   for (std::int64_t left : mesh.sizes) {
@@ -75,30 +64,35 @@ Sizes Atoms::local(Dims dims, Splits splits) const {
 
 void project(const Rule& rule, std::span<const Use> uses, const Atoms& atoms, Splits dimensions,
              std::span<Split> factors) {
-  for_each_dimension(uses, [&](std::span<const Use> own) {
-    Split left = dimensions[own[0].dimension];
-    if (own.size() == 1) return void(factors[own[0].factor] |= left);
-    for (const Use use : own) {
-      if (left == 0) return;
-      const std::int64_t size = rule.factors[use.factor].size;
-      const Split taken = atoms.dividing(left, size);
-      factors[use.factor] |= taken;
-      left = atoms.ways(taken) == size ? left & ~taken : 0;
+  std::int32_t dimension = -1;
+  Split left = 0;
+  for (const Use& use : uses) {
+    if (std::exchange(dimension, use.dimension) != use.dimension) left = dimensions[dimension];
+    if (left == 0) continue;
+    if (use.is_sole) {
+      factors[use.factor] |= left;
+      continue;
     }
-  });
+    const std::int64_t size = rule.factors[use.factor].size;
+    const Split taken = atoms.dividing(left, size);
+    factors[use.factor] |= taken;
+    left = atoms.ways(taken) == size ? left & ~taken : 0;
+  }
 }
 
 void compose(const Rule& rule, std::span<const Use> uses, const Atoms& atoms, Splits factors,
              std::span<Split> dimensions) {
-  for_each_dimension(uses, [&](std::span<const Use> own) {
-    for (const Use use : own) {
+  std::int32_t closed = -1;  // the dimension whose last factor was not split as far as it goes
+  for (const Use& use : uses) {
+    if (use.is_sole) {
+      dimensions[use.dimension] |= factors[use.factor];
+    } else if (use.dimension != closed) {
       const std::int64_t size = rule.factors[use.factor].size;
-      const Split taken =
-          own.size() == 1 ? factors[use.factor] : atoms.dividing(factors[use.factor], size);
+      const Split taken = atoms.dividing(factors[use.factor], size);
       dimensions[use.dimension] |= taken;
-      if (own.size() > 1 && atoms.ways(taken) != size) return;
+      if (atoms.ways(taken) != size) closed = use.dimension;
     }
-  });
+  }
 }
 
 }  // namespace hbmfit::compiler
