@@ -177,9 +177,7 @@ Report report_on(const ProgramJob& job, const Target& target, const ProgramChang
   Prediction prediction = made != nullptr ? std::move(*made) : predict(program, target);
   allow_for_triton(prediction, target);
   if (check == Check::placement) {
-    if (const auto fault = find_fault(
-            prediction.program,
-            map_memory(prediction.program, std::nullopt, prediction.uncertainty.backend)))
+    if (const auto fault = find_fault(prediction.program, prediction.map))
       prediction.uncertainty.doubts.push_back(
           "This plan failed hbmfit's own check, so please report it: " + *fault);
   }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "hbmfit/base/bytes.h"
+#include "hbmfit/base/short_vector.h"
 #include "hbmfit/memory/memory_map.h"
 
 namespace hbmfit::memory {
@@ -11,7 +12,7 @@ namespace hbmfit::memory {
 // What needs one address in a heap.
 struct HeapBlock {
   Bytes size{};
-  std::vector<LiveRange> ranges{};  // in order; never empty
+  ShortVector<LiveRange, 2> ranges{};  // in order; never empty
   // These break ties, and may be on a finer clock than the ranges.
   std::int64_t first_duration = 0;  // of the first value in the block
   std::int64_t whole_duration = 0;  // from then until the last one dies

@@ -13,7 +13,6 @@
 #include "hbmfit/base/error.h"
 #include "hbmfit/base/text.h"
 #include "hbmfit/memory/describe.h"
-#include "hbmfit/memory/memory_map.h"
 
 namespace hbmfit {
 namespace {
@@ -238,6 +237,50 @@ void adopt_reported_total(Bytes reported, const Program& program, ProgramTotals&
   totals.slack = kib(64);  // the report also counts what is local to threads
 }
 
+Profile described(const Program& program, const Lineage& lineage, const MemoryMap& map,
+                  const ProgramTotals& totals, Coverage coverage) {
+  Profile profile{.program = totals,
+                  .name = program.name,
+                  .is_whole = true,
+                  .training = lineage.is_training,
+                  .batch = lineage.batch};
+  if (program.devices > 1) profile.devices = program.devices;
+
+  const std::vector<Tenancy> tenancies = tenancies_of(program, lineage, map);
+  profile.gathers_weights =
+      std::ranges::count(tenancies, Role::gathered_weights, &Tenancy::role) > 0;
+  profile.recomputes = std::ranges::any_of(map.schedule, [&](Place place) {
+    return contains(instruction_at(program, place).op_name, "rematted_computation");
+  });
+  const std::vector<Bytes> live = live_bytes(tenancies, map.schedule.size());
+  const std::int32_t peak = fullest_step(live);
+  const std::vector<Buffer> lasting = folded(lasting_buffers(program, lineage, map, coverage));
+  const auto buffers_at = [&](std::int32_t step) {
+    std::vector<Buffer> buffers = lasting;
+    std::ranges::move(temporaries_at(program, lineage, tenancies, step, *totals.temporaries),
+                      std::back_inserter(buffers));
+    return buffers;
+  };
+  profile.buffers = buffers_at(peak);
+  if (const Bytes gaps = totals.total - total_of(profile); gaps > nothing) {
+    profile.buffers.push_back({Role::fragmentation, Origin::temporary, gaps, 1,
+                               "gaps between the temporaries", Basis::derived});
+  }
+  profile.timeline = timeline_of(program, lineage, map, live, totals.total - *totals.temporaries);
+  if (coverage == Coverage::whole_run) add_whole_run(program, lineage, map, tenancies, profile);
+
+  std::set<std::int32_t> steps = {peak};
+  for (const auto& [role, bytes] : rows_of(profile)) {
+    if (is_state(role) || bytes < totals.total / 100) continue;
+    for (const std::int64_t divisor : {2, 16}) {
+      const std::int32_t step =
+          fullest_step(live_bytes(tenancies, map.schedule.size(), role, divisor));
+      if (steps.insert(step).second) profile.other_peaks.push_back(buffers_at(step));
+    }
+  }
+  return profile;
+}
+
 }  // namespace
 
 ProgramTotals totals_of(const Assignment& assignment) {
@@ -280,46 +323,11 @@ Profile profile_of(CompiledProgram compiled, Backend backend, std::optional<Byte
     totals.slack = scale(*totals.temporaries, placement_error(backend, program.is_scheduled));
     if (reported_total) adopt_reported_total(*reported_total, program, totals);
   }
-  Profile profile{.program = totals,
-                  .name = program.name,
-                  .is_whole = true,
-                  .training = lineage.is_training,
-                  .batch = lineage.batch};
-  if (program.devices > 1) profile.devices = program.devices;
+  return described(program, lineage, map, totals, coverage);
+}
 
-  const std::vector<Tenancy> tenancies = tenancies_of(program, lineage, map);
-  profile.gathers_weights =
-      std::ranges::count(tenancies, Role::gathered_weights, &Tenancy::role) > 0;
-  profile.recomputes = std::ranges::any_of(map.schedule, [&](Place place) {
-    return contains(instruction_at(program, place).op_name, "rematted_computation");
-  });
-  const std::vector<Bytes> live = live_bytes(tenancies, map.schedule.size());
-  const std::int32_t peak = fullest_step(live);
-  const std::vector<Buffer> lasting = folded(lasting_buffers(program, lineage, map, coverage));
-  const auto buffers_at = [&](std::int32_t step) {
-    std::vector<Buffer> buffers = lasting;
-    std::ranges::move(temporaries_at(program, lineage, tenancies, step, *totals.temporaries),
-                      std::back_inserter(buffers));
-    return buffers;
-  };
-  profile.buffers = buffers_at(peak);
-  if (const Bytes gaps = totals.total - total_of(profile); gaps > nothing) {
-    profile.buffers.push_back({Role::fragmentation, Origin::temporary, gaps, 1,
-                               "gaps between the temporaries", Basis::derived});
-  }
-  profile.timeline = timeline_of(program, lineage, map, live, totals.total - *totals.temporaries);
-  if (coverage == Coverage::whole_run) add_whole_run(program, lineage, map, tenancies, profile);
-
-  std::set<std::int32_t> steps = {peak};
-  for (const auto& [role, bytes] : rows_of(profile)) {
-    if (is_state(role) || bytes < totals.total / 100) continue;
-    for (const std::int64_t divisor : {2, 16}) {
-      const std::int32_t step =
-          fullest_step(live_bytes(tenancies, map.schedule.size(), role, divisor));
-      if (steps.insert(step).second) profile.other_peaks.push_back(buffers_at(step));
-    }
-  }
-  return profile;
+Profile profile_of(const Program& program, const MemoryMap& map, Coverage coverage) {
+  return described(program, lineage_of(program), map, totals_of(map.assignment), coverage);
 }
 
 }  // namespace hbmfit

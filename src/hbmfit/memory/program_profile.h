@@ -2,8 +2,8 @@
 
 #include <optional>
 
+#include "hbmfit/memory/memory_map.h"
 #include "hbmfit/memory/profile.h"
-#include "hbmfit/program/assignment.h"
 
 namespace hbmfit {
 
@@ -18,5 +18,8 @@ ProgramTotals totals_of(const Assignment& assignment);
 // settles their sum. Throws Error if that cannot be this program's.
 Profile profile_of(CompiledProgram compiled, Backend backend,
                    std::optional<Bytes> reported_total = {}, Coverage coverage = Coverage::peak);
+
+// The same, of a program that has been mapped. The caller says how sure its totals are.
+Profile profile_of(const Program& program, const MemoryMap& map, Coverage coverage);
 
 }  // namespace hbmfit

@@ -84,7 +84,7 @@ class Replay {
       blocks_.push_back({.size = values_.buffers[values_.values[value].buffer].size});
       founders_.push_back({value, events_});
     }
-    std::vector<LiveRange>& ranges = blocks_[id].ranges;
+    auto& ranges = blocks_[id].ranges;
     if (!ranges.empty() && ranges_[value].first <= ranges.back().last + 1) {
       ranges.back().last = std::max(ranges.back().last, ranges_[value].last);
     } else {

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "hbmfit/memory/memory_map.h"
 #include "hbmfit/plan/step_time.h"
 #include "hbmfit/transform/compiler/emit.h"
 #include "hbmfit/transform/compiler/import.h"
@@ -21,10 +20,6 @@ compiler::Machine machine_of(const Target& target) {
   if (target.capacity && backend != Backend::cpu)
     machine.capacity = static_cast<double>(target.capacity->count);
   return machine;
-}
-
-ProgramTotals placed(const Program& scheduled, Backend backend) {
-  return totals_of(map_memory(scheduled, std::nullopt, backend).assignment);
 }
 
 void mark_unsplit(const std::vector<Unsplit>& values, const compiler::Graph& whole,
@@ -77,7 +72,7 @@ Prediction predict(Sketch sketch, const Target& target) {
   Prediction prediction{std::move(sketch.compilation)};
   const compiler::Compilation& compilation = prediction.compilation;
   prediction.program = program_of(compilation.scheduled, machine);
-  prediction.totals = placed(prediction.program, machine.backend);
+  prediction.map = map_memory(prediction.program, std::nullopt, machine.backend);
   if (target.hardware.device != nullptr)
     prediction.step_seconds = step_seconds(compilation, machine, target);
   prediction.uncertainty = uncertainty_of(compilation, machine.backend, std::move(sketch.doubts));
@@ -86,12 +81,15 @@ Prediction predict(Sketch sketch, const Target& target) {
 
 void allow_for_triton(Prediction& prediction, const Target& target) {
   constexpr double noticeable = 0.1;  // of the total
-  const compiler::Machine machine = machine_of(target);
-  const auto fused = scheduled_for_triton(prediction.compilation, machine);
-  if (!fused) return;
-  const Bytes total = prediction.totals.total;
-  const Bytes least = placed(program_of(*fused, machine), machine.backend).total;
-  if (least >= total) return;
+  const compiler::Compilation& compilation = prediction.compilation;
+  const auto peak = peak_with_triton(compilation, machine_of(target));
+  if (!peak) return;
+  // What it would save is no longer recomputed.
+  const Bytes saved =
+      scale({1}, std::max(compilation.least_peak - compilation.recomputed - *peak, 0.0));
+  const ProgramTotals totals = totals_of(prediction.map.assignment);
+  const Bytes total = totals.total;
+  const Bytes least = total - std::min(saved, *totals.temporaries);
   prediction.uncertainty.avoidable = static_cast<double>((total - least).count);
   if (ratio(total - least, total) < noticeable) return;
   prediction.uncertainty.doubts.push_back(fmt::format(
@@ -101,7 +99,7 @@ void allow_for_triton(Prediction& prediction, const Target& target) {
 }
 
 Footprint footprint_of(const Prediction& prediction) {
-  ProgramTotals totals = prediction.totals;
+  ProgramTotals totals = totals_of(prediction.map.assignment);
   add_range(prediction.uncertainty, totals);
   return {totals, prediction.step_seconds};
 }
@@ -110,8 +108,7 @@ Estimate estimate_of(Prediction prediction, const Program& lowered, Coverage cov
   const std::vector<Unsplit> unsplit = unsplit_values(prediction.compilation);
   prediction.program.name = lowered.name;
   prediction.program.frames = lowered.frames;
-  Profile profile =
-      profile_of({std::move(prediction.program)}, prediction.uncertainty.backend, {}, coverage);
+  Profile profile = profile_of(prediction.program, prediction.map, coverage);
   profile.is_predicted = true;
   mark_unsplit(unsplit, prediction.compilation.whole, profile);
   add_range(prediction.uncertainty, *profile.program);

@@ -28,8 +28,8 @@ ProgramTotals rough_totals(const Sketch& sketch, const Target& target);
 
 struct Prediction {
   compiler::Compilation compilation;
-  Program program{};       // scheduled, for one device
-  ProgramTotals totals{};  // without the range
+  Program program{};  // scheduled, for one device
+  MemoryMap map{};
   std::optional<double> step_seconds{};
   Uncertainty uncertainty{};
 };
@@ -37,8 +37,9 @@ struct Prediction {
 Prediction predict(Sketch sketch, const Target& target);
 Prediction predict(const Changed& changed, const Target& target);
 
-// Lowers the bottom of the range by what Triton's kernels would save. That takes about half the
-// time of a prediction, so it is for those that are shown, and not for each candidate of a search.
+// Lowers the bottom of the range by what Triton's kernels would save. That takes about a third of
+// the time of a prediction, so it is for those that are shown, and not for each candidate of a
+// search.
 void allow_for_triton(Prediction& prediction, const Target& target);
 
 Footprint footprint_of(const Prediction& prediction);

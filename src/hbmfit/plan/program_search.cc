@@ -316,11 +316,12 @@ class Climber {
     if (fits(step)) return keep(step);
     Step constrained = step;
     constrain(constrained);
-    if (constrained.candidate.changes.shard != step.candidate.changes.shard) {
-      accumulate(constrained);
-      keep(constrained);
-    }
+    const bool is_constrained = constrained.candidate.changes.shard != step.candidate.changes.shard;
+    if (is_constrained) accumulate(constrained);
     accumulate(step);
+    const bool gains_nothing =
+        fits(step) && step.candidate.changes.grad_accum <= constrained.candidate.changes.grad_accum;
+    if (is_constrained && !gains_nothing) keep(constrained);
     keep(step);
   }
 

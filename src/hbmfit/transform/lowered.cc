@@ -106,7 +106,7 @@ BatchAxis axis_at(const Lowered& lowered, const compiler::Rules& rules, Dimensio
 double weight_of(const Graph& graph, const BatchAxis& axis) {
   double bytes = 0;
   for (Id id = 0; id < graph.size(); ++id)
-    bytes += reaches(graph, axis.reach, id) ? bytes_of(graph[id]) : 0;
+    bytes += axis.reach.touched[id] ? bytes_of(graph[id]) : 0;
   return bytes;
 }
 
@@ -115,8 +115,7 @@ bool reaches_state(const Lowered& lowered, const BatchAxis& axis) {
   const Graph& graph = lowered.graph;
   return std::ranges::any_of(graph.blocks[0].parameters, [&](Id id) {
     const Role role = lowered.arguments[graph[id].number].role;
-    return (role == Role::weights || role == Role::optimizer_state) &&
-           reaches(graph, axis.reach, id);
+    return (role == Role::weights || role == Role::optimizer_state) && axis.reach.touched[id];
   });
 }
 
@@ -187,7 +186,7 @@ std::optional<BatchAxis> infer_batch(const Lowered& lowered, const compiler::Rul
   };
   const auto rivals = [&](const BatchAxis& a, const BatchAxis& b) {
     for (Id id = 0; id < graph.size(); ++id) {
-      if (reaches(graph, a.reach, id) && reaches(graph, b.reach, id)) return true;
+      if (a.reach.touched[id] && b.reach.touched[id]) return true;
     }
     return false;
   };

@@ -37,7 +37,7 @@ class Splitter : public Rewriter {
   }
 
  private:
-  bool has_batch(Id id) const { return reaches(in, batch_, id); }
+  bool has_batch(Id id) const { return batch_.touched[id]; }
 
   std::int64_t batch_dimension(Id id) const {
     std::int64_t d = 0;
@@ -182,7 +182,7 @@ class Splitter : public Rewriter {
 std::optional<Id> find_pairing(const Graph& graph, const Reach& batch) {
   for (Id id = 0; id < graph.size(); ++id) {
     int count = 0;
-    for (std::int64_t d = 0; d < std::ssize(graph[id].dims); ++d)
+    for (std::int64_t d = 0; batch.touched[id] && d < std::ssize(graph[id].dims); ++d)
       count += reaches(batch, {id, d}) ? 1 : 0;
     if (count > 1) return id;
   }
@@ -209,10 +209,10 @@ std::optional<Obstacle> find_coupling(const Graph& graph, const Rules& rules, co
       const Ids operands = rule.arrays.first(rule.operands);
       const bool takes_pooled = std::ranges::any_of(operands, [&](Id id) { return is_pooled[id]; });
       const bool takes_batch =
-          std::ranges::any_of(operands, [&](Id id) { return reaches(graph, batch, id); });
+          std::ranges::any_of(operands, [&](Id id) { return batch.touched[id]; });
       const bool is_loop = graph[rule.node].op == Op::loop;
       for (const Id result : rule.arrays.subspan(is_loop ? rule.operands - 1 : rule.operands)) {
-        if (!reaches(graph, batch, result)) {
+        if (!batch.touched[result]) {
           is_pooled[result] = is_pooled[result] ||
                               (elements(graph[result].dims) > 1 && (takes_pooled || takes_batch));
         } else if (takes_pooled) {

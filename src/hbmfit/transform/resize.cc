@@ -52,6 +52,11 @@ class Tracer {
     for (const Dimension seed : seeds)
       reach_.is_scanned = reach_.is_scanned || is_scanned_[class_of(seed)];
     for (Id id = 0; id < graph_.size(); ++id) {
+      const auto first = reach_.reached.begin() + reach_.starts[id];
+      const auto last = first + std::ssize(graph_[id].dims);
+      reach_.touched.push_back(std::find(first, last, true) != last);
+    }
+    for (Id id = 0; id < graph_.size(); ++id) {
       if (is_guess(id)) reach_.guessed.push_back(id);
     }
     return std::move(reach_);
@@ -178,12 +183,6 @@ class Tracer {
 
 }  // namespace
 
-bool reaches(const Graph& graph, const Reach& reach, Id node) {
-  const auto first = reach.reached.begin() + reach.starts[node];
-  const auto last = first + std::ssize(graph[node].dims);
-  return std::find(first, last, true) != last;
-}
-
 Reach reach_of(const Graph& graph, const Rules& rules, std::span<const Dimension> seeds,
                Edges edges) {
   return Tracer(graph, rules, edges).run(seeds);
@@ -194,7 +193,7 @@ std::optional<Obstacle> resize(Graph& graph, const Reach& reach, std::int64_t to
   const std::int64_t common = std::gcd(to, from);
   to /= common;
   from /= common;
-  const auto is_touched = [&](Id id) { return reaches(graph, reach, id); };
+  const auto is_touched = [&](Id id) { return reach.touched[id]; };
   for (Id id = 0; id < graph.size(); ++id) {
     Node& node = graph[id];
     if (!is_touched(id)) continue;

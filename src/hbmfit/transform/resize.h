@@ -15,14 +15,14 @@ struct Dimension {
 struct Reach {
   std::vector<Id> starts;  // by node: where its dimensions are in `reached`
   std::vector<bool> reached;
-  bool is_scanned = false;    // it is taken one entry at a time, as by a loop
-  std::vector<Id> guessed{};  // operations that treat the factor in a way that may not scale
+  std::vector<bool> touched{};  // by node: one of its dimensions is reached
+  bool is_scanned = false;      // it is taken one entry at a time, as by a loop
+  std::vector<Id> guessed{};    // operations that treat the factor in a way that may not scale
 };
 
 inline bool reaches(const Reach& reach, Dimension dimension) {
   return reach.reached[reach.starts[dimension.node] + dimension.number];
 }
-bool reaches(const Graph& graph, const Reach& reach, Id node);
 
 // Whether a factor is followed into and out of a shard_map.
 enum class Edges { crossed, kept };

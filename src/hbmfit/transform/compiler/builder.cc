@@ -33,8 +33,8 @@ std::uint64_t hash_of(const Node& node, Id block) {
 }
 
 bool is_alike(const Node& a, const Node& b) {
-  if (a.op != b.op || !std::ranges::equal(a.operands, b.operands) || !same(a.dims, b.dims) ||
-      a.type != b.type || a.on_host != b.on_host)
+  if (a.op != b.op || !same(a.operands, b.operands) || !same(a.dims, b.dims) || a.type != b.type ||
+      a.on_host != b.on_host)
     return false;
   if (a.op == Op::constant) return bits_of(a) == bits_of(b);
   return same(a.axes, b.axes) && a.opcode == b.opcode && a.text == b.text && a.across == b.across &&
@@ -69,7 +69,8 @@ Builder::Builder(const Graph& parent, Merging merging)
 
 Id Builder::open_block() {
   open_.push_back(static_cast<Id>(graph_.blocks.size()));
-  graph_.blocks.emplace_back();
+  constexpr std::size_t usual_nodes = 128;
+  graph_.blocks.emplace_back().nodes.reserve(usual_nodes);
   return open_.back();
 }
 

@@ -45,7 +45,7 @@ class Chooser {
   double bytes(std::int32_t array) const { return bytes_of(graph_[rule_.arrays[array]]); }
 
   void give(Id factor, Split split) {
-    if (rule_.factors[factor].kind == FactorKind::whole) return;
+    if (split == 0 || rule_.factors[factor].kind == FactorKind::whole) return;
     for (Split& other : chosen_) other &= ~split;
     chosen_[factor] |= split;
   }
@@ -53,7 +53,7 @@ class Chooser {
   void follow_results() {
     for (std::int32_t a = rule_.operands; a < std::ssize(rule_.arrays); ++a) {
       for (Id f = 0; f < factors_; ++f) {
-        if (chosen_[f] == 0) give(f, at(a, f) & ~union_of(chosen_));
+        if (chosen_[f] == 0 && at(a, f) != 0) give(f, at(a, f) & ~union_of(chosen_));
       }
     }
   }
@@ -71,11 +71,13 @@ class Chooser {
       if (agreed != ~Split{0}) give(f, has_rival ? agreed & ~union_of(chosen_) : agreed);
     }
     for (std::int32_t a = 0; a < rule_.operands; ++a) {
+      if (used_by(a) == 0) continue;
+      const bool is_larger = bytes(a) > bytes(rule_.operands);
       Split contested = union_of(chosen_);
       for (std::int32_t other = 0; other < rule_.operands; ++other)
         contested |= bytes(other) > bytes(a) ? used_by(other) : 0;
       for (Id f = 0; f < factors_; ++f) {
-        if (rule_.factors[f].kind == FactorKind::reduced || bytes(a) > bytes(rule_.operands))
+        if (rule_.factors[f].kind == FactorKind::reduced || is_larger)
           give(f, at(a, f) & ~contested);
       }
     }

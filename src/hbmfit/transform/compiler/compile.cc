@@ -55,16 +55,6 @@ double fuse_and_order(Graph& graph, const Machine& machine) {
   return keep_memory_low(graph, machine);
 }
 
-// Gives the bytes that rematerialisation saved.
-double reorder(Graph& graph, const Machine& machine, double least_peak) {
-  const std::optional<double> peak = hide_collectives(graph, machine, least_peak);
-  const std::optional<double> room = room_of(graph, machine);
-  const bool is_short = room && (!peak || *peak > *room);
-  const double recomputed = is_short ? rematerialise(graph, machine, *room) : 0;
-  insert_copies(graph, Order::final);
-  return recomputed;
-}
-
 }  // namespace
 
 Compilation begin_compiling(const Graph& graph, const Machine& machine) {
@@ -97,14 +87,17 @@ Compilation begin_compiling(const Graph& graph, const Machine& machine) {
 }
 
 void finish_compiling(Compilation& compilation, const Machine& machine) {
-  compilation.recomputed = reorder(compilation.scheduled, machine, compilation.least_peak);
+  Graph& graph = compilation.scheduled;
+  const std::optional<double> peak = hide_collectives(graph, machine, compilation.least_peak);
+  if (const auto room = room_of(graph, machine); room && (!peak || *peak > *room))
+    compilation.recomputed = rematerialise(graph, machine, *room);
+  insert_copies(graph, Order::final);
 }
 
-std::optional<Graph> scheduled_for_triton(const Compilation& compilation, const Machine& machine) {
+std::optional<double> peak_with_triton(const Compilation& compilation, const Machine& machine) {
   if (!compilation.with_plain_products) return std::nullopt;
   Graph kernels = Rewriter(with_triton_products(*compilation.with_plain_products)).run();
-  reorder(kernels, machine, fuse_and_order(kernels, machine));
-  return kernels;
+  return fuse_and_order(kernels, machine);
 }
 
 }  // namespace hbmfit::compiler

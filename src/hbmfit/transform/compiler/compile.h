@@ -29,8 +29,8 @@ Compilation begin_compiling(const Graph& graph, const Machine& machine);
 // Hides collectives, rematerialises, and makes the last copies.
 void finish_compiling(Compilation& compilation, const Machine& machine);
 
-// The same program if every product went to Triton, or nothing if none can. XLA chooses between the
+// Its `least_peak` if every product went to Triton, or nothing if none can. XLA chooses between the
 // two for each product, by timing them on the device.
-std::optional<Graph> scheduled_for_triton(const Compilation& compilation, const Machine& machine);
+std::optional<double> peak_with_triton(const Compilation& compilation, const Machine& machine);
 
 }  // namespace hbmfit::compiler

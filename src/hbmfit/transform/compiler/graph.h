@@ -160,7 +160,8 @@ class Arena {
     static_assert(std::is_trivially_destructible_v<T>);
     if (values.empty()) return {};
     auto* const kept = static_cast<T*>(memory_.allocate(values.size_bytes(), alignof(T)));
-    std::uninitialized_copy(values.begin(), values.end(), kept);
+    T* next = kept;
+    for (const T& value : values) std::construct_at(next++, value);  // too few for memcpy
     return {kept, values.size()};
   }
   Dims dims(Dims values) { return keep(values); }
@@ -174,8 +175,10 @@ class Arena {
   }
 
  private:
+  static constexpr std::size_t first_bytes = 16 << 10;
+
   std::shared_ptr<const void> parent_;
-  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::monotonic_buffer_resource memory_{first_bytes};
 };
 
 // What holds of a program as a whole, through every pass.
@@ -212,6 +215,9 @@ inline bool has(Dims list, std::int64_t value) {
 }
 // Not std::ranges::equal, which calls memcmp for these few.
 inline bool same(Dims a, Dims b) {
+  return a.size() == b.size() && std::ranges::mismatch(a, b).in1 == a.end();
+}
+inline bool same(Ids a, Ids b) {
   return a.size() == b.size() && std::ranges::mismatch(a, b).in1 == a.end();
 }
 

@@ -26,7 +26,8 @@ bool lets_copies_pass(const Node& node) {
 
 class Normaliser : public Rewriter {
  public:
-  explicit Normaliser(const Graph& graph) : Rewriter(graph), orderings_(choose_orderings(graph)) {}
+  explicit Normaliser(const Graph& graph)
+      : Rewriter(graph), orderings_(choose_orderings(graph, out.arena())) {}
 
  private:
   Node shaped(Id old) override {
@@ -63,7 +64,7 @@ class Normaliser : public Rewriter {
     const Node& node = in[old];
     const Id operand = origin_of(in, node.operands[0]);
     const Dims from = in[operand].dims;
-    const Ordering& own = orderings_[old];
+    const Dims own = orderings_[old];
     if (const auto natural = aligned(from, orderings_[operand], node.dims)) {
       return out.transpose(out.reshape(now[operand], picked(node.dims, *natural)),
                            picked(inverse(*natural), own));
@@ -93,21 +94,21 @@ class Normaliser : public Rewriter {
   void follow_operands(Id old) {
     const Node& node = in[old];
     if (node.results > 0 || node.dims.size() < 2 || !lets_copies_pass(node)) return;
-    const Ordering* shared = nullptr;
+    Dims shared;
     for (const Id operand : node.operands) {
       if (in[operand].dims.size() != node.dims.size()) continue;
-      const Ordering& other = orderings_[origin_of(in, operand)];
-      if (shared != nullptr && *shared != other) return;
-      shared = &other;
+      const Dims other = orderings_[origin_of(in, operand)];
+      if (!shared.empty() && !same(shared, other)) return;
+      shared = other;
     }
-    if (shared != nullptr) orderings_[old] = *shared;
+    if (!shared.empty()) orderings_[old] = shared;
   }
 
   void rewrite(Id old) override {
     const Node& node = in[old];
     if (!node.blocks.empty() || node.op == Op::barrier) return copy(old);
     follow_operands(old);
-    const Ordering& own = orderings_[result_of(in, old, 0)];
+    const Dims own = orderings_[result_of(in, old, 0)];
     if (node.op == Op::reshape) {
       now[old] = reshape(old);
     } else if (node.op == Op::transpose) {
@@ -147,7 +148,7 @@ class Normaliser : public Rewriter {
     }
   }
 
-  std::vector<Ordering> orderings_;
+  std::vector<Dims> orderings_;
 };
 
 }  // namespace

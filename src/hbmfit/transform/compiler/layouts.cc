@@ -82,15 +82,16 @@ bool must_sum_last(const Graph& graph, const Node& product, std::size_t operand)
 
 class Chooser {
  public:
-  explicit Chooser(const Graph& graph)
+  Chooser(const Graph& graph, Arena& arena)
       : graph_(graph),
+        arena_(arena),
         users_(users_of(graph)),
         orderings_(graph.nodes.size()),
         partner_(graph.nodes.size(), no_id),
         in_body_(graph.nodes.size(), no_id) {}
 
   // A loop's body has its way first, and its caller must follow.
-  std::vector<Ordering> run() {
+  std::vector<Dims> run() {
     for (const Node& node : graph_.nodes) {
       for (Id i = 0; node.op == Op::loop && i < node.results; ++i) {
         const Block& body = graph_.blocks[node.blocks[1]];
@@ -104,13 +105,14 @@ class Chooser {
       for (const Id id : block.nodes) fix_results(id, b == 0);
       for (const Id id : block.nodes) offer_demands(id);
       for (const Id id : block.results) {
-        if (b == 0) queue_.push_back({id, indices(graph_[id].dims.size())});
+        if (b == 0) queue_.push_back({id, plain(id)});
       }
       spread();
       for (const Id id : block.nodes) {
         if (!orderings_[id].empty() || graph_[id].results > 0) continue;
-        queue_.push_back({id, indices(graph_[id].dims.size())});
-        if (graph_[id].dims.size() < 2) orderings_[id] = queue_.back().ordering;
+        orderings_[id] = plain(id);
+        if (graph_[id].dims.size() < 2) continue;
+        pass_on(id);
         spread();
       }
     }
@@ -120,19 +122,29 @@ class Chooser {
  private:
   struct Offer {
     Id value;
-    Ordering ordering;
+    Dims ordering;
     bool is_fixed = false;  // it has that ordering already, but has yet to pass it on
   };
+
+  Dims plain(Id id) {
+    const std::size_t rank = graph_[id].dims.size();
+    if (rank > plain_.size()) plain_ = arena_.dims(indices(rank));
+    return plain_.first(rank);
+  }
+
+  // The array of another block whose ordering it has, or no_id.
+  Id leader_of(Id id) const {
+    const Node& owner = graph_[owner_of(graph_, id)];
+    const Id number = graph_[id].number;
+    if (owner.op == Op::loop) return graph_.blocks[owner.blocks[1]].parameters[number];
+    if (owner.op == Op::conditional) return graph_.blocks[owner.blocks[0]].results[number];
+    return in_body_[id];
+  }
 
   std::optional<Ordering> own_ordering(Id id, bool is_entry) const {
     const Node& node = graph_[id];
     const Node& owner = graph_[owner_of(graph_, id)];
     const std::size_t rank = node.dims.size();
-    if (in_body_[id] != no_id) return orderings_[in_body_[id]];
-    if (owner.op == Op::loop)
-      return orderings_[graph_.blocks[owner.blocks[1]].parameters[node.number]];
-    if (owner.op == Op::conditional)
-      return orderings_[graph_.blocks[owner.blocks[0]].results[node.number]];
     if (node.op == Op::convolution) return for_convolution(node.detail->output);
     if ((node.op == Op::all_gather || node.op == Op::reduce_scatter || node.op == Op::all_to_all) &&
         !node.axes.empty() && node.axes.back() < std::ssize(node.dims))
@@ -150,7 +162,11 @@ class Chooser {
 
   void fix_results(Id id, bool is_entry) {
     if (graph_[id].results > 0 || graph_[id].dims.size() < 2) return;
-    orderings_[id] = own_ordering(id, is_entry).value_or(Ordering());
+    if (const Id leader = leader_of(id); leader != no_id) {
+      orderings_[id] = orderings_[leader];
+    } else if (const auto own = own_ordering(id, is_entry)) {
+      orderings_[id] = arena_.dims(*own);
+    }
   }
 
   void offer_demands(Id id) {
@@ -161,77 +177,86 @@ class Chooser {
       for (const Id parameter : graph_.blocks[block].parameters)
         queue_.push_back({node.operands[next++], orderings_[parameter]});
     }
-    for (std::size_t i = 0; i < node.operands.size(); ++i) {
-      if (auto ordering = demanded(graph_, node, i))
-        queue_.push_back({node.operands[i], std::move(*ordering)});
+    for (std::size_t i = 0; node.op > Op::reduce && i < node.operands.size(); ++i) {
+      if (const auto ordering = demanded(graph_, node, i))
+        queue_.push_back({node.operands[i], arena_.dims(*ordering)});
     }
   }
 
   void spread() {
     while (!queue_.empty()) {
-      Offer offer = std::move(queue_.front());
+      const Offer offer = queue_.front();
       queue_.pop_front();
       if (!offer.is_fixed) {
         if (!is_open(offer.value)) continue;
-        orderings_[offer.value] = std::move(offer.ordering);
+        orderings_[offer.value] = offer.ordering;
       }
-      pass_to_operands(offer.value);
-      for (const Id user : users_[offer.value]) pass_to_user(offer.value, user);
-      if (partner_[offer.value] != no_id)
-        offer_to(partner_[offer.value], orderings_[offer.value], false);
+      pass_on(offer.value);
     }
+  }
+
+  void pass_on(Id id) {
+    pass_to_operands(id);
+    for (const Id user : users_[id]) pass_to_user(id, user);
+    if (partner_[id] != no_id) offer_to(partner_[id], orderings_[id], false);
   }
 
   bool is_open(Id id) const { return orderings_[id].empty() && graph_[id].dims.size() >= 2; }
 
   // An offer that has to cross a real reshape waits for all the others.
-  void offer_to(Id id, std::optional<Ordering> ordering, bool is_urgent = true) {
-    if (!ordering || !is_open(id) || ordering->size() != graph_[id].dims.size()) return;
+  void offer_to(Id id, Dims ordering, bool is_urgent = true) {
+    if (!is_open(id) || ordering.size() != graph_[id].dims.size()) return;
     if (is_urgent) {
-      queue_.push_front({id, std::move(*ordering)});
+      queue_.push_front({id, ordering});
     } else {
-      queue_.push_back({id, std::move(*ordering)});
+      queue_.push_back({id, ordering});
     }
+  }
+
+  Dims kept(const std::optional<Ordering>& ordering) {
+    return ordering ? arena_.dims(*ordering) : Dims();
   }
 
   void pass_to_operands(Id id) {
     const Node& node = graph_[id];
     const Node& owner = graph_[owner_of(graph_, id)];
-    const Ordering& own = orderings_[id];
+    const Dims own = orderings_[id];
     if (owner.op == Op::barrier) return offer_to(owner.operands[node.number], own);
     for (const Id operand : owner.op == Op::scatter ? owner.operands.first(1) : owner.operands) {
       if (!is_open(operand)) continue;
       const Dims dims = graph_[operand].dims;
       if ((node.op == Op::slice || node.op == Op::dynamic_slice) && dims.size() == own.size()) {
-        offer_to(operand, before_slicing(own, node.dims, dims));
+        offer_to(operand, kept(before_slicing(own, node.dims, dims)));
       } else if (keeps_ordering(owner)) {
         offer_to(operand, own);
       }
-      if (node.op == Op::transpose) offer_to(operand, picked(node.axes, own));
-      if (node.op == Op::reduce) offer_to(operand, in_rows(node, dims, own), false);
+      if (node.op == Op::transpose) offer_to(operand, kept(picked(node.axes, own)));
+      if (node.op == Op::reduce) offer_to(operand, kept(in_rows(node, dims, own)), false);
       if (node.op == Op::reshape)
-        offer_to(operand, aligned(node.dims, own, dims), only_changes_ones(node.dims, dims));
+        offer_to(operand, kept(aligned(node.dims, own, dims)), only_changes_ones(node.dims, dims));
     }
   }
 
   void pass_to_user(Id id, Id user) {
     const Node& node = graph_[user];
     const Dims dims = graph_[id].dims;
-    const Ordering& own = orderings_[id];
+    const Dims own = orderings_[id];
     for (Id i = 0; node.op == Op::barrier && i < node.results; ++i) {
       if (node.operands[i] == id) offer_to(user + 1 + i, own);
     }
     if (node.results > 0 || !is_open(user)) return;
     if (keeps_ordering(node) && (node.op != Op::scatter || node.operands[0] == id))
       offer_to(user, own);
-    if (node.op == Op::transpose) offer_to(user, picked(inverse(node.axes), own));
+    if (node.op == Op::transpose) offer_to(user, kept(picked(inverse(node.axes), own)));
     if (node.op == Op::reshape)
-      offer_to(user, aligned(dims, own, node.dims), only_changes_ones(node.dims, dims));
+      offer_to(user, kept(aligned(dims, own, node.dims)), only_changes_ones(node.dims, dims));
   }
 
   const Graph& graph_;
+  Arena& arena_;
   Users users_;
-  std::vector<Ordering> orderings_;
+  Dims plain_;  // 0, 1, 2 and so on
+  std::vector<Dims> orderings_;
   std::vector<Id> partner_;  // a loop's parameter and the result that becomes it
   std::vector<Id> in_body_;  // by parameter of a loop's condition
   std::deque<Offer> queue_;
@@ -312,6 +337,8 @@ bool keeps_ordering(const Node& node) {
   }
 }
 
-std::vector<Ordering> choose_orderings(const Graph& graph) { return Chooser(graph).run(); }
+std::vector<Dims> choose_orderings(const Graph& graph, Arena& arena) {
+  return Chooser(graph, arena).run();
+}
 
 }  // namespace hbmfit::compiler

@@ -21,6 +21,6 @@ bool is_matrix_layout(Dims permutation);
 bool keeps_ordering(const Node& node);
 
 // By node. Orderings spread from the operations that demand one, and the first to arrive wins.
-std::vector<Ordering> choose_orderings(const Graph& graph);
+std::vector<Dims> choose_orderings(const Graph& graph, Arena& arena);
 
 }  // namespace hbmfit::compiler

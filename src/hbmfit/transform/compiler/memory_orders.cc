@@ -1,6 +1,7 @@
 #include <limits>
 #include <numeric>
 #include <queue>
+#include <ranges>
 #include <tuple>
 #include <utility>
 
@@ -39,14 +40,17 @@ std::vector<Id> visit_from_results(const Tasks& tasks, Sort sort) {
   enum class State : std::uint8_t { fresh, open, done };
   std::vector<State> states(tasks.all.size());
   std::vector<Id> order;
-  std::vector<Id> needs;
+  order.reserve(tasks.all.size());
   while (!stack.empty()) {
     const Id task = stack.back();
     if (states[task] == State::fresh) {
       states[task] = State::open;
-      needs.assign(tasks.all[task].before.begin(), tasks.all[task].before.end());
-      sort(needs);
-      stack.insert(stack.end(), needs.rbegin(), needs.rend());
+      FewIds needs;
+      for (const Id need : tasks.all[task].before) {
+        if (states[need] != State::done) needs.push_back(need);
+      }
+      if (needs.size() > 1) sort(needs);
+      for (const Id need : needs | std::views::reverse) stack.push_back(need);
       continue;
     }
     stack.pop_back();
@@ -61,13 +65,13 @@ Tasks tasks_of(const Graph& graph, const Block& block) {
   const Id lowest = block.nodes.empty() ? 0 : std::ranges::min(block.nodes);
   std::vector<Id> places(block.nodes.empty() ? 0 : std::ranges::max(block.nodes) - lowest + 1);
   const auto place_of = [&](Id id) -> Id& { return places[id - lowest]; };
-  const auto add_once = [](std::vector<Id>& list, Id task) {
+  const auto add_once = [](FewIds& list, Id task) {
     if (std::ranges::find(list, task) == list.end()) list.push_back(task);
   };
   Tasks tasks;
   tasks.all.reserve(block.nodes.size());
-  std::vector<Id> before;
-  std::vector<Id> reads;
+  FewIds before;
+  FewIds reads;
   for (const Id id : block.nodes) {
     const Node& node = graph[id];
     place_of(id) = static_cast<Id>(tasks.all.size());
@@ -80,7 +84,7 @@ Tasks tasks_of(const Graph& graph, const Block& block) {
       add_once(reads, place_of(storage_of(graph, operand)));
     }
     task.before = tasks.arena->ids(before);
-    task.reads = before == reads ? task.before : tasks.arena->ids(reads);
+    task.reads = same(before, reads) ? task.before : tasks.arena->ids(reads);
     if (node.op == Op::parameter || node.op == Op::constant || node.on_host) continue;
     const bool is_own = storage_of(graph, id) == id;
     task.size = is_own ? bytes_of(node) : 0;
@@ -88,8 +92,8 @@ Tasks tasks_of(const Graph& graph, const Block& block) {
     Task& owner = tasks.all[place_of(owner_of(graph, id))];
     owner.made += is_own || graph[owner.node].op == Op::loop ? bytes_of(node) : 0;
   }
-  const Users after = inverted(tasks.all, &Task::before);
-  for (Id t = 0; t < std::ssize(tasks.all); ++t) tasks.all[t].after = tasks.arena->ids(after[t]);
+  tasks.users = inverted(tasks.all, &Task::before);
+  for (Id t = 0; t < std::ssize(tasks.all); ++t) tasks.all[t].after = tasks.users[t];
   for (const Id id : block.results) {
     tasks.results.push_back(place_of(id));
     tasks.all[place_of(storage_of(graph, id))].is_result = true;
@@ -99,10 +103,12 @@ Tasks tasks_of(const Graph& graph, const Block& block) {
 
 std::vector<Id> nodes_in(const Graph& graph, const Block& block, const Tasks& tasks, Ids order) {
   std::vector<Id> nodes = block.parameters;
+  nodes.reserve(order.size());
   for (const Id task : order) {
     const Id id = tasks.all[task].node;
-    if (graph[id].op == Op::parameter || graph[id].op == Op::element) continue;
-    for (Id i = 0; i <= graph[id].results; ++i) nodes.push_back(id + i);
+    const Node& node = graph[id];
+    if (node.op == Op::parameter || node.op == Op::element) continue;
+    for (Id i = 0; i <= node.results; ++i) nodes.push_back(id + i);
   }
   return nodes;
 }
@@ -131,6 +137,7 @@ std::vector<Id> greedy_order(const Graph& graph, const Tasks& tasks) {
     if (waiting[t] == 0) offer(t);
   }
   std::vector<Id> order;
+  order.reserve(all.size());
   while (!ready.empty()) {
     const Id t = std::get<3>(ready.top());
     ready.pop();
@@ -166,14 +173,14 @@ std::vector<Id> depth_first_order(const Tasks& tasks, Ids in_post_order) {
     }
     weights[t] = {std::min(users, static_cast<double>(all.size())), std::min(bytes, so_far)};
   }
-  return visit_from_results(tasks, [&](std::vector<Id>& list) {
+  return visit_from_results(tasks, [&](std::span<Id> list) {
     std::ranges::sort(
         list, [&](Id a, Id b) { return std::tie(weights[b], a) < std::tie(weights[a], b); });
   });
 }
 
 std::vector<Id> post_order(const Tasks& tasks) {
-  return visit_from_results(tasks, [](std::vector<Id>&) {});
+  return visit_from_results(tasks, [](std::span<Id>) {});
 }
 
 }  // namespace hbmfit::compiler

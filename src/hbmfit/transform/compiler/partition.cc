@@ -53,9 +53,14 @@ class Partitioner : public Rewriter {
                     .across = across});
   }
 
-  // First what costs nothing and makes it smaller, and last what makes it larger.
   Id reshard(Id value, Dims whole, Splits given, Splits want) {
-    if (std::ranges::equal(given, want)) return value;
+    const bool stays =
+        given.size() == want.size() && std::ranges::mismatch(given, want).in1 == given.end();
+    return stays ? value : moved(value, whole, given, want);
+  }
+
+  // First what costs nothing and makes it smaller, and last what makes it larger.
+  Id moved(Id value, Dims whole, Splits given, Splits want) {
     Layout have = copy_of(given);
     const Split had = union_of(have);
     const Split wanted = union_of(want);
@@ -69,10 +74,10 @@ class Partitioner : public Rewriter {
     for (std::int64_t to = 0; to < std::ssize(have); ++to) {
       while (const Split missing = want[to] & ~have[to]) {
         const std::int64_t from = dimension_with(have, missing);
-        const Split moved = have[from] & missing;
-        have[from] &= ~moved;
-        have[to] |= moved;
-        value = move(Op::all_to_all, value, atoms_.local(whole, have), moved, Sizes{to, from});
+        const Split atoms = have[from] & missing;
+        have[from] &= ~atoms;
+        have[to] |= atoms;
+        value = move(Op::all_to_all, value, atoms_.local(whole, have), atoms, Sizes{to, from});
       }
     }
     for (std::int64_t d = std::ssize(have); d-- > 0;) {
@@ -119,7 +124,7 @@ class Partitioner : public Rewriter {
     return value;
   }
 
-  FewIds operands_for(const Rule& rule, Splits factors) {
+  Ids operands_for(const Rule& rule, Splits factors) {
     FewIds operands;
     for (std::int32_t a = 0; a < rule.operands; ++a) {
       Layout layout = layout_for(rule, a, factors);
@@ -132,7 +137,7 @@ class Partitioner : public Rewriter {
       }
       operands.push_back(masked(rule, a, factors, shard(rule.arrays[a], layout)));
     }
-    return operands;
+    return out.arena().ids(operands);
   }
 
   // Sums the parts that the devices in `partial` hold, each taking its share where it can.
@@ -174,7 +179,8 @@ class Partitioner : public Rewriter {
     for (const Id operand : in[old].operands)
       operands.push_back(shard(operand, Layout(in[operand].dims.size())));
     const Id first = result_of(in, old, 0);
-    bind(old, emit(old, operands, std::span(in.nodes).subspan(first, result_count(in[old]))));
+    bind(old, emit(old, out.arena().ids(operands),
+                   std::span(in.nodes).subspan(first, result_count(in[old]))));
     for (Id id = first; id < first + result_count(in[old]); ++id)
       now[id] = summed(now[id], id, Layout(in[id].dims.size()), 0);
   }
@@ -187,14 +193,10 @@ class Partitioner : public Rewriter {
                                [&](Id id) { return union_of(splits(origin_of(in, id))) == 0; });
   }
 
-  FewIds operands_for_result(const Rule& rule) {
-    FewIds operands(rule.operands);
-    for (std::int32_t a = 0; a < rule.operands; ++a) {
-      const Id id = rule.arrays[a];
-      const bool follows =
-          in[id].dims.size() == in[rule.node].dims.size() && in[rule.node].results == 0;
-      operands[a] = follows ? shard(id, splits(rule.node)) : now[id];
-    }
+  Ids operands_for_result(const Node& node, Splits want) {
+    const std::span<Id> operands = out.arena().keep(node.operands);
+    for (Id& id : operands)
+      id = in[id].dims.size() == want.size() && node.results == 0 ? shard(id, want) : now[id];
     return operands;
   }
 
@@ -210,7 +212,7 @@ class Partitioner : public Rewriter {
 
     const Rule& rule = rules_.all[rules_.of_node[old]];
     if (needs_no_moves(rule) && !is_never_split(in, node)) {
-      bind(old, emit(old, operands_for_result(rule)));
+      bind(old, emit(old, operands_for_result(node, splits(old))));
       return note_origin(owner_of(out.graph(), now[result_of(in, old, 0)]), old, 0);
     }
     const Layout factors = choose_splits(in, rule, shardings_);

@@ -1,5 +1,7 @@
 #include "hbmfit/transform/compiler/rewriter.h"
 
+#include <utility>
+
 namespace hbmfit::compiler {
 namespace {
 
@@ -10,7 +12,10 @@ bool states_sharding(Op op) {
 class Liveness {
  public:
   explicit Liveness(const Graph& graph)
-      : graph_(graph), live_(graph.nodes.size()), passed_(graph.nodes.size(), {no_id, no_id}) {
+      : graph_(graph),
+        live_(graph.nodes.size()),
+        passed_(graph.nodes.size(), {no_id, no_id}),
+        pending_(graph.nodes.size()) {
     for (Id id = 0; id < graph.size(); ++id) {
       const Node& node = graph[id];
       for (std::size_t b = 0; b < node.blocks.size(); ++b) {
@@ -22,20 +27,14 @@ class Liveness {
     }
     for (const Id id : graph.blocks[0].parameters) mark(id);
     for (const Id id : graph.blocks[0].results) mark(id);
-    while (!pending_.empty()) {
-      const Id id = pending_.back();
-      pending_.pop_back();
-      visit(id);
-    }
+    while (waiting_ > 0) visit(pending_[--waiting_]);
   }
 
   std::vector<char> take() { return std::move(live_); }
 
  private:
   void mark(Id id) {
-    if (live_[id] != 0) return;
-    live_[id] = 1;
-    pending_.push_back(id);
+    if (std::exchange(live_[id], 1) == 0) pending_[waiting_++] = id;
   }
 
   // A part of a loop's state is kept or dropped in all the places that it has.
@@ -63,7 +62,7 @@ class Liveness {
     if (node.op == Op::loop) return mark(graph_.blocks[node.blocks[0]].results[0]);
     if (node.op == Op::conditional) return mark(node.operands[0]);
     if (node.op == Op::barrier) return;
-    if (const auto [caller, number] = passed_[id]; caller != no_id) {
+    if (const auto [caller, number] = passed_[id]; node.op == Op::parameter && caller != no_id) {
       if (graph_[caller].op == Op::loop) return mark_state(graph_[caller], number);
       return mark(graph_[caller].operands[number]);
     }
@@ -73,7 +72,8 @@ class Liveness {
   const Graph& graph_;
   std::vector<char> live_;
   std::vector<std::pair<Id, Id>> passed_;  // by parameter: the caller, and its operand's number
-  std::vector<Id> pending_;
+  std::vector<Id> pending_;                // a stack, with room for all
+  std::size_t waiting_ = 0;
 };
 
 }  // namespace
@@ -130,15 +130,16 @@ std::span<Id> Rewriter::operands_of(Id old) {
 }
 
 void Rewriter::copy(Id old) {
-  if (in[old].op == Op::loop) return copy_loop(old);
-  if (in[old].op == Op::conditional) return copy_conditional(old);
-  if (in[old].op == Op::barrier) return copy_barrier(old);
+  const Op op = in[old].op;
+  if (op == Op::loop) return copy_loop(old);
+  if (op == Op::conditional) return copy_conditional(old);
+  if (op == Op::barrier) return copy_barrier(old);
   bind(old, emit(old, operands_of(old)));
 }
 
 Id Rewriter::emit(Id old, Ids operands, std::span<const Node> results) {
   Node node = in[old];
-  node.operands = out.arena().ids(operands);
+  node.operands = operands;
   if (!states_sharding(node.op)) node.spec = nullptr;
   if (node.results == 0) {
     const Node& result = results.empty() ? shaped(old) : results[0];
@@ -153,8 +154,9 @@ Id Rewriter::emit(Id old, Ids operands, std::span<const Node> results) {
 }
 
 void Rewriter::bind(Id old, Id added) {
-  for (Id i = 0; i < result_count(in[old]); ++i)
-    now[result_of(in, old, i)] = result_of(out.graph(), added, i);
+  const Id results = in[old].results;
+  if (results == 0) now[old] = result_of(out.graph(), added, 0);
+  for (Id i = 0; i < results; ++i) now[old + 1 + i] = result_of(out.graph(), added, i);
 }
 
 // `kept` holds the numbers of the old results that remain.

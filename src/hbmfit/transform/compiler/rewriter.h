@@ -30,7 +30,8 @@ class Rewriter {
   // The operands, as they are now, in the new graph's arena.
   std::span<Id> operands_of(Id old);
   void copy(Id old);
-  // Adds the old node with other operands, and with these results or else those of shaped().
+  // Adds the old node with other operands, which are in the new graph's arena, and with these
+  // results or else those of shaped().
   Id emit(Id old, Ids operands, std::span<const Node> results = {});
   void bind(Id old, Id added);
   // Puts after the new node the constraint that the old one carries, if any.

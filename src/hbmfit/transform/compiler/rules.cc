@@ -2,7 +2,6 @@
 
 #include <map>
 #include <numeric>
-#include <tuple>
 
 #include "hbmfit/base/text.h"
 
@@ -32,6 +31,10 @@ class Writer {
       arrays_.assign(node.operands.begin(), node.operands.end());
       result_ = static_cast<std::int32_t>(arrays_.size());
       for (Id i = 0; i < result_count(node); ++i) arrays_.push_back(result_of(graph_, id_, i));
+      if (node.op == Op::elementwise || node.op == Op::convert) {
+        write_elementwise(node);
+        continue;
+      }
       if (!write(node)) {
         factors_.clear();
         uses_.clear();
@@ -47,9 +50,8 @@ class Writer {
   using Place = std::pair<std::int64_t, std::int64_t>;  // an array and its dimension
 
   static bool only_moves(Op op) {
-    return op == Op::elementwise || op == Op::convert || op == Op::reshape || op == Op::transpose ||
-           op == Op::constraint || op == Op::to_host || op == Op::to_device || op == Op::to_local ||
-           op == Op::to_global;
+    return op == Op::reshape || op == Op::transpose || op == Op::constraint || op == Op::to_host ||
+           op == Op::to_device || op == Op::to_local || op == Op::to_global;
   }
 
   Dims dims(std::int64_t array) const { return graph_[arrays_[array]].dims; }
@@ -68,7 +70,9 @@ class Writer {
   }
 
   void finish(bool moves) {
-    const auto order = [](Use use) { return std::tuple(use.array, use.dimension); };
+    const auto order = [](const Use& use) {
+      return std::int64_t{use.array} << 32U | use.dimension;
+    };
     if (!std::ranges::is_sorted(uses_, {}, order)) std::ranges::stable_sort(uses_, {}, order);
     first_uses_.assign(arrays_.size() + 1, 0);
     Use* last = nullptr;
@@ -92,12 +96,31 @@ class Writer {
     for (std::int64_t d = 0; d < std::ssize(result); ++d)
       factor(result[d], has(special, d) ? kind : plain);
     for (std::int64_t array = 0; array < std::ssize(arrays_); ++array) {
-      if (dims(array).size() != result.size()) continue;
+      const Dims own = dims(array);
+      if (own.size() != result.size()) continue;
       for (std::int32_t d = 0; d < std::ssize(result); ++d) {
         use({array, d}, d);
-        if (dims(array)[d] != result[d]) factors_[d].kind = kind;
+        if (own[d] != result[d]) factors_[d].kind = kind;
       }
     }
+  }
+
+  // Most are just like a recent one, and share its lists.
+  void write_elementwise(const Node& node) {
+    std::size_t form = 1;  // and a bit for each operand that is a scalar
+    for (const Id operand : node.operands) form = 2 * form + (graph_[operand].dims.empty() ? 1 : 0);
+    const bool has_few = node.operands.size() <= most_shared_operands;
+    const Id like = has_few ? last_of_form_.at(form) : no_id;
+    rules_.of_node[id_] = static_cast<Id>(rules_.all.size());
+    if (like != no_id && same(graph_[like].dims, node.dims)) {
+      Rule rule = rules_.all[rules_.of_node[like]];
+      rule.node = id_;
+      rule.arrays = rules_.arena->ids(arrays_);
+      return rules_.all.push_back(rule);
+    }
+    dimension_wise();
+    finish(true);
+    if (has_few) last_of_form_.at(form) = id_;
   }
 
   void pass(std::initializer_list<Id> from, Id to) {
@@ -416,6 +439,8 @@ class Writer {
   ShortVector<Factor, 8> factors_;
   ShortVector<Use, 32> uses_;
   FewIds first_uses_;
+  static constexpr std::size_t most_shared_operands = 3;
+  std::vector<Id> last_of_form_ = std::vector<Id>(2U << most_shared_operands, no_id);
 };
 
 }  // namespace

@@ -77,6 +77,12 @@ double keep_memory_low(Graph& graph, const Machine& machine) {
   std::vector<Occupancy> occupancies(methods, Occupancy(graph));
   std::vector<std::array<std::vector<Id>, methods>> orders(graph.blocks.size());
   for (auto b = static_cast<Id>(graph.blocks.size()); b-- > 0;) {
+    // A loop's condition, mostly.
+    if (graph.blocks[b].nodes.size() <= graph.blocks[b].parameters.size() + 1) {
+      for (std::size_t m = 0; m < methods; ++m)
+        occupancies[m].measure(b, orders[b][m] = graph.blocks[b].nodes);
+      continue;
+    }
     const Tasks tasks = tasks_of(graph, graph.blocks[b]);
     const std::vector<Id> plain = post_order(tasks);
     orders[b] = {greedy_order(graph, tasks), depth_first_order(tasks, plain), plain};

@@ -70,12 +70,13 @@ Simplifier::Simplifier(const Graph& graph, bool sinks_generated)
   std::vector<int> depth(graph.nodes.size());
   for (Id id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
+    sinkable_[id] = node.op == Op::constant && node.dims.empty();
+    if (!sinks_generated || sinkable_[id]) continue;
     for (const Id operand : node.operands) depth[id] = std::max(depth[id], depth[operand] + 1);
     const bool is_cheap = node.op == Op::iota || node.op == Op::broadcast ||
                           node.op == Op::elementwise || node.op == Op::convert;
-    sinkable_[id] = (node.op == Op::constant && node.dims.empty()) ||
-                    (sinks_generated && is_cheap && depth[id] <= deepest &&
-                     std::ranges::all_of(node.operands, [&](Id from) { return sinkable_[from]; }));
+    sinkable_[id] = is_cheap && depth[id] <= deepest &&
+                    std::ranges::all_of(node.operands, [&](Id from) { return sinkable_[from]; });
   }
 }
 
@@ -85,7 +86,7 @@ Id Simplifier::regenerate(Id value, std::vector<std::pair<Id, Id>>& made) {
     return known->second;
   std::vector<Id> operands;
   for (const Id operand : in[value].operands) operands.push_back(regenerate(operand, made));
-  return made.emplace_back(value, emit(value, operands)).second;
+  return made.emplace_back(value, emit(value, out.arena().ids(operands))).second;
 }
 
 void Simplifier::enter_loop(Id loop, const Block& block) {

@@ -19,6 +19,8 @@ struct Task {
 struct Tasks {
   std::vector<Task> all;
   std::vector<Id> results;
+  // These hold the tasks' lists.
+  Users users{};
   std::unique_ptr<Arena> arena = std::make_unique<Arena>(nullptr);
 };
 
