@@ -28,6 +28,7 @@ class Fuser {
         pins_(graph.nodes.size()),
         kept_(graph.nodes.size()),
         viewed_(graph.nodes.size()),
+        times_(graph.nodes.size()),
         queued_(graph.nodes.size()),
         passed_over_(graph.nodes.size()),
         age_(graph.nodes.size()) {}
@@ -46,7 +47,9 @@ class Fuser {
     if (backend_ == Backend::gpu) {
       for (const Diamond& diamond : find_diamonds(graph_)) close(diamond);
     }
-    for (Id id = 0; id < graph_.size(); ++id) consider(id);
+    for (Id id = 0; id < graph_.size(); ++id) {
+      if (pins_[id] == 0 && !consumers_[id].empty()) consider(id);
+    }
     while (!queue_.empty() || weigh_stale()) {
       const auto [gain, age, id] = queue_.top();
       queue_.pop();
@@ -85,6 +88,7 @@ class Fuser {
       return;
     }
     out_.kernels[id] = lone_kernel(graph_, id, backend_);
+    times_[id] = time_of(out_.kernels[id]);
     if (node.op == Op::update || node.op == Op::scatter) {
       for (const Id target : node.operands.first(result_count(node)))
         ++pins_[through_reshapes(graph_, target)];
@@ -107,6 +111,7 @@ class Fuser {
       read = {read.value, 1, read.bytes, path_through(diamond.root), 0, read.bits};
     kernel.flops = flops;
     kernel.holds_rows = true;
+    times_[diamond.root] = time_of(kernel);
   }
 
   void add_consumer(Id value, Id consumer) {
@@ -179,16 +184,16 @@ class Fuser {
 
   double gain_of(Id id) {
     if (!may_go_in(id)) return 0;
-    double gain = launch + time_of(out_.kernels[id]);
+    double gain = launch + times_[id];
     // It prices the reshape as one more consumer, which writes nothing.
-    if (viewed_[id]) gain -= time_of(out_.kernels[id]) - out_.kernels[id].written;
+    if (viewed_[id]) gain -= times_[id] - out_.kernels[id].written;
     for (const Id consumer : consumers_[id]) {
       if (would_nest_reductions(out_.kernels[id], out_.kernels[consumer])) return 0;
       merge(id, consumer, scratch_);
       if (scratch_.reads.size() > most_reads || scratch_.size > largest_kernel ||
           (scratch_.holds_rows && !scratch_.is_for_triton))
         return 0;
-      gain += time_of(out_.kernels[consumer]) - time_of(scratch_);
+      gain += times_[consumer] - time_of(scratch_);
     }
     // With no room for both an array and its source, a TPU computes it within each product.
     const auto is_product = [&](Id user) { return out_.kernels[user].has_product; };
@@ -236,6 +241,7 @@ class Fuser {
     for (const Id consumer : consumers) {
       merge(id, consumer, scratch_);
       out_.kernels[consumer] = scratch_;
+      times_[consumer] = time_of(scratch_);
       if (age_[consumer] == consumer) age_[consumer] = graph_.size() + fusions_++;
     }
     for (const Read& read : out_.kernels[id].reads) {
@@ -254,7 +260,8 @@ class Fuser {
     affected_.assign(consumers.begin(), consumers.end());
     for (const Id consumer : consumers) {
       for (const Read& read : out_.kernels[consumer].reads) {
-        if (pins_[read.value] == 0 && std::ranges::find(affected_, read.value) == affected_.end())
+        if (pins_[read.value] == 0 && times_[read.value] > 0 &&
+            std::ranges::find(affected_, read.value) == affected_.end())
           affected_.push_back(read.value);
       }
     }
@@ -269,6 +276,7 @@ class Fuser {
   std::vector<int> pins_;          // the uses that keep it from going into its consumers
   std::vector<bool> kept_;         // it is needed in memory even if it does
   std::vector<bool> viewed_;       // and that by a reshape which is there before fusion
+  std::vector<double> times_;      // of its kernel, or 0 if it has none
   std::vector<double> queued_;     // its gain, while it is in the queue
   std::vector<std::size_t> passed_over_;
   std::vector<Id> stale_;

@@ -165,8 +165,13 @@ class Propagation {
     if (!takes_part(rule, round)) return;
     states_[number].may_change = false;
     if (spreads_plainly(rule) || is_settled(rule)) return;
-    states_[number].may_change = !rule.only_moves;  // or else it does the same in every round
+    states_[number].may_change = !rule.only_moves && round < last_round_of(rule);
     apply(rule, round);
+  }
+
+  // After which it would do the same again.
+  Round last_round_of(const Rule& rule) const {
+    return graph_[rule.node].op == Op::broadcast ? Round::broadcasts : Round::all_factors;
   }
 
   void note_growth(Id id) {
@@ -211,11 +216,19 @@ class Propagation {
     return std::span(projected_).subspan(array * factors, factors);
   }
 
-  // Nothing is split, or everything is split alike.
+  // Nothing is split, nothing can be split further, or everything is split alike.
   bool is_settled(const Rule& rule) {
     const Op op = graph_[rule.node].op;
+    Split used = 0;
+    bool is_full = true;
+    for (const Id id : rule.arrays) {
+      const Split own = union_of(splits(id));
+      used |= own;
+      is_full = is_full && (own == out_.atoms.all() || open_[holder_[id]] == 0);
+    }
+    if (used == 0 || is_full) return true;
     if (op != Op::elementwise && op != Op::convert && op != Op::loop && op != Op::constraint)
-      return std::ranges::none_of(rule.arrays, [&](Id id) { return union_of(splits(id)) != 0; });
+      return false;
     const std::span<Split> result = splits(rule.arrays.back());
     return std::ranges::all_of(rule.arrays.first(rule.operands), [&](Id id) {
       const std::span<Split> own = splits(id);
