@@ -48,6 +48,11 @@ class Expander : public Simplifier {
       now[old] = now[node.operands[0]];
     } else if (node.op == Op::scatter && backend_ == Backend::gpu && has_one_slice(node)) {
       now[old] = update(node, operands_of(old));
+    } else if (node.op == Op::elementwise && adds_sums(node)) {
+      Node sum = out[now[node.operands[0]]];
+      const Id parts = out.binary("add", sum.operands[0], out[now[node.operands[1]]].operands[0]);
+      sum.operands = out.arena().ids({&parts, 1});
+      now[old] = out.add(sum);
     } else if (node.op == Op::sort && node.detail->is_stable) {
       stable_sort(old);
     } else if (node.op == Op::top_k && node.results == 2 && needs_sort(old)) {
@@ -55,6 +60,18 @@ class Expander : public Simplifier {
     } else {
       Simplifier::rewrite(old);
     }
+  }
+
+  // Two sums over the same devices that are only added are sent as one.
+  bool adds_sums(const Node& node) {
+    if (node.operands.size() != 2 || node.opcode != "add") return false;
+    const Node& a = out[now[node.operands[0]]];
+    const Node& b = out[now[node.operands[1]]];
+    if ((a.op != Op::all_reduce && a.op != Op::reduce_scatter) || a.op != b.op || a.across == 0 ||
+        a.across != b.across || !same(a.axes, b.axes) || !same(a.dims, b.dims))
+      return false;
+    if (!users_) users_ = users_of(in);
+    return std::ranges::all_of(node.operands, [&](Id id) { return (*users_)[id].size() == 1; });
   }
 
   bool adds_nothing(const Node& pad) const {
@@ -282,6 +299,7 @@ class Expander : public Simplifier {
   }
 
   Backend backend_;
+  std::optional<Users> users_;  // once they are needed
 };
 
 }  // namespace

@@ -70,9 +70,7 @@ class Caller : public Rewriter {
     if (opcode == "add") return summed(call, other);
     call.is_activated =
         (is_gelu && is_dot) || (opcode == "maximum" && uniform_value(in, other) == 0);
-    const bool scales =
-        opcode == "multiply" && is_dot && source == call.product && uniform_value(in, other);
-    return call.is_activated || scales ? call : Call{};
+    return call.is_activated ? call : Call{};
   }
 
   // Both libraries add a vector to each row, and cuBLAS also a matrix.

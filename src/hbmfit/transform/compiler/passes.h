@@ -30,7 +30,7 @@ Graph narrowed(const Graph& graph);
 // Moves to the host whatever lies between a move there and a move back.
 Graph offloaded(const Graph& graph);
 
-// Gives a GPU's matrix products their workspaces, and the scales, sums, biases and activations that
+// Gives a GPU's matrix products their workspaces, and the sums, biases and activations that
 // follow them.
 Graph with_library_calls(const Graph& graph);
 
