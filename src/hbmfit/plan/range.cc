@@ -80,13 +80,15 @@ double combined_sums(const Graph& graph) {
 void note_gathering(const compiler::Compilation& compilation, Uncertainty& uncertainty) {
   const Graph& whole = compilation.whole;
   for (const Node& node : whole.nodes) {
-    if (!is_never_split(whole, node) ||
+    if (!is_never_split(whole, compilation.shardings, node) ||
         compiler::union_of(splits_of(whole, compilation.shardings, node.operands[0])) == 0)
       continue;
     uncertainty.doubts.push_back(fmt::format(
         "XLA cannot split {}, even along the batch, so every device gathers the whole array and "
         "computes all of it. Inside `jax.shard_map`, each would take only its own part.",
-        node.op == Op::fft ? "an FFT" : "a grouped convolution"));
+        node.op == Op::fft     ? "an FFT"
+        : node.op == Op::top_k ? "a top-k that is sharded as this one is"
+                               : "a grouped convolution"));
     return;
   }
 }

@@ -5,6 +5,16 @@
 namespace hbmfit::compiler {
 namespace {
 
+// `jnp.roll`, or padding that wraps around, of which XLA exchanges only the edges.
+bool joins_own_slices(const Graph& graph, const Node& concatenate) {
+  const auto whole_of = [&](Id id) {
+    return graph[id].op == Op::slice ? graph[id].operands[0] : id;
+  };
+  return std::ranges::all_of(concatenate.operands, [&](Id id) {
+    return whole_of(id) == whole_of(concatenate.operands[0]);
+  });
+}
+
 class Chooser {
  public:
   Chooser(const Graph& graph, const Rule& rule, const Shardings& shardings)
@@ -22,12 +32,13 @@ class Chooser {
 
   FewSplits run() {
     const Op op = graph_[rule_.node].op;
-    if (is_never_split(graph_, graph_[rule_.node])) return std::move(chosen_);
+    if (is_never_split(graph_, shardings_, graph_[rule_.node])) return std::move(chosen_);
     if (op == Op::gather || op == Op::scatter) {
       move_least();
     } else {
       follow_results();
       if (!rule_.only_moves) keep_operands_split();
+      clear_axis();
     }
     keep_expressible();
     return std::move(chosen_);
@@ -81,6 +92,24 @@ class Chooser {
           give(f, at(a, f) & ~contested);
       }
     }
+  }
+
+  // These need the whole of one dimension. A sort or a concatenation moves its split to the first
+  // that has room, and a running sum gathers it.
+  void clear_axis() {
+    const Node& node = graph_[rule_.node];
+    if (node.axes.size() != 1 || node.axes[0] >= factors_) return;
+    const auto axis = static_cast<Id>(node.axes[0]);
+    if (node.op == Op::reduce_window && node.detail->window_size >= rule_.factors[axis].size)
+      chosen_[axis] = 0;
+    if (node.op != Op::sort && (node.op != Op::concatenate || joins_own_slices(graph_, node)))
+      return;
+    const Split moved = chosen_[axis];
+    for (Id f = 0; moved != 0 && f < factors_; ++f) {
+      if (f != axis && rule_.factors[f].size % shardings_.atoms.ways(chosen_[f] | moved) == 0)
+        return give(f, moved);
+    }
+    chosen_[axis] = 0;
   }
 
   // The bytes that cross the network if this atom splits that factor, or none.
@@ -145,9 +174,23 @@ class Chooser {
   FewSplits chosen_;
 };
 
+// Into rows, columns or both, so that no two devices have the same part.
+bool is_split_as_matrix(const Graph& graph, const Shardings& shardings, Id id) {
+  const Splits splits = splits_of(graph, shardings, id);
+  if (splits.size() < 2 || union_of(splits) != shardings.atoms.all()) return false;
+  bool is_major = true;  // no dimension before has more than one entry on a device
+  for (std::size_t d = 0; d + 1 < splits.size(); ++d) {
+    if (splits[d] != 0 && !is_major) return false;
+    is_major = is_major && shardings.atoms.ways(splits[d]) >= graph[id].dims[d];
+  }
+  return true;
+}
+
 }  // namespace
 
-bool is_never_split(const Graph& graph, const Node& node) {
+bool is_never_split(const Graph& graph, const Shardings& shardings, const Node& node) {
+  if (node.op == Op::top_k)
+    return !is_split_as_matrix(graph, shardings, origin_of(graph, node.operands[0]));
   if (node.op != Op::convolution) return node.op == Op::fft;
   const std::int64_t in_group = graph[node.operands[1]].dims[node.detail->filter[1]];
   return in_group > 1 && graph[node.operands[0]].dims[node.detail->input[1]] > in_group;

@@ -55,7 +55,8 @@ class Expander : public Simplifier {
       now[old] = out.add(sum);
     } else if (node.op == Op::sort && node.detail->is_stable) {
       stable_sort(old);
-    } else if (node.op == Op::top_k && node.results == 2 && needs_sort(old)) {
+    } else if (node.op == Op::top_k && node.results == 2 && backend_ == Backend::gpu &&
+               picks_from_rows(old)) {
       top_k(old);
     } else {
       Simplifier::rewrite(old);
@@ -283,19 +284,28 @@ class Expander : public Simplifier {
     for (Id i = 0; i < result_count(in[old]); ++i) now[result_of(in, old, i)] = sorted + 1 + i;
   }
 
-  // A GPU has a kernel for the few largest of many.
-  bool needs_sort(Id old) const {
+  bool picks_from_rows(Id old) const {
     const Dims from = in[in[old].operands[0]].dims;
-    if (from.empty() || in[old].opcode == "custom-call") return false;
-    return backend_ == Backend::gpu && (in[old + 1].dims.back() > 16 || from.back() < 1024);
+    const Dims to = in[old + 1].dims;
+    return !from.empty() && same(to, in[old + 2].dims) &&
+           same(from.first(from.size() - 1), to.first(from.size() - 1));
   }
 
+  // A GPU does even an approximate one exactly. It has a kernel for the few largest of many, and
+  // otherwise sorts the rows of a matrix.
   void top_k(Id old) {
     Node node = in[old];
-    node.axes = out.arena().dims(Sizes{std::ssize(in[old + 1].dims) - 1});
-    const Id sorted = sort(node, {now[node.operands[0]]}, true);
-    for (const Id i : {1, 2})
-      now[old + i] = out.add(Op::slice, in[old + i].type, in[old + i].dims, {sorted + i});
+    const Id operand = now[node.operands[0]];
+    const Dims from = out[operand].dims;
+    const std::int64_t k = in[old + 1].dims.back();
+    if (k <= 16 && from.back() >= 1024) return bind(old, emit(old, out.arena().ids({&operand, 1})));
+    const std::int64_t rows = elements(from.first(from.size() - 1));
+    node.axes = out.arena().dims(Sizes{1});
+    const Id sorted = sort(node, {out.reshape(operand, Sizes{rows, from.back()})}, true);
+    for (const Id i : {1, 2}) {
+      now[old + i] = out.reshape(out.add(Op::slice, in[old + i].type, Sizes{rows, k}, {sorted + i}),
+                                 in[old + i].dims);
+    }
   }
 
   Backend backend_;

@@ -144,10 +144,12 @@ Kernel lone_kernel(const Graph& graph, Id id, Backend backend) {
     const Read read{value,
                     static_cast<float>(times),
                     bytes_of(graph[value]),
-                    path,
+                    node.op == Op::concatenate ? path + i : path,
                     value != node.operands[i] && backend != Backend::tpu ? 1.0F : 0.0F,
                     graph[value].type.bits};
-    if (kernel.reads.empty() || kernel.reads.back().value != value) kernel.reads.push_back(read);
+    if (kernel.reads.empty() || kernel.reads.back().value != value ||
+        kernel.reads.back().path != read.path)
+      kernel.reads.push_back(read);
   }
   return kernel;
 }

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "hbmfit/base/text.h"
 #include "hbmfit/transform/compiler/rewriter.h"
 
 namespace hbmfit::compiler {
@@ -129,7 +130,8 @@ class Partitioner : public Rewriter {
     for (std::int32_t a = 0; a < rule.operands; ++a) {
       Layout layout = layout_for(rule, a, factors);
       // Each device picks the best of its own shard, and only those few are gathered.
-      if (in[rule.node].op == Op::top_k && !layout.empty()) {
+      if (in[rule.node].op == Op::top_k && !is_never_split(in, shardings_, in[rule.node]) &&
+          !layout.empty()) {
         const Split own = splits(origin_of(in, rule.arrays[a])).back() & ~union_of(factors);
         const Dims picked = in[result_of(in, rule.node, 0)].dims;
         if (!picked.empty() && picked.back() * atoms_.ways(own) < in[rule.arrays[a]].dims.back())
@@ -200,6 +202,26 @@ class Partitioner : public Rewriter {
     return operands;
   }
 
+  // The devices among which a reversal or a slice moves most of its result. One that only trims
+  // or thins a dimension leaves nearly all where it is.
+  Split shifted_atoms(const Node& node, Splits factors) const {
+    if (node.op != Op::slice && node.op != Op::reverse) return 0;
+    const Dims from = in[node.operands[0]].dims;
+    const auto thins = [&](std::size_t d) {
+      const auto ranges = split(attribute_of({.attributes = node.text}, "slice").value_or(""), ',');
+      return d < ranges.size() && std::ranges::count(ranges[d], ':') > 1 &&
+             !contains(ranges[d], ":1]");
+    };
+    Split atoms = 0;
+    for (std::size_t d = 0; d < factors.size(); ++d) {
+      if (factors[d] != 0 &&
+          (node.op == Op::reverse ? has(node.axes, static_cast<std::int64_t>(d))
+                                  : node.dims[d] <= from[d] / 4 * 3 && !thins(d)))
+        atoms |= factors[d];
+    }
+    return atoms;
+  }
+
   void rewrite(Id old) override {
     const Node& node = in[old];
     if (!node.blocks.empty() || node.op == Op::barrier) return copy(old);
@@ -211,7 +233,7 @@ class Partitioner : public Rewriter {
     if (rules_.of_node[old] == no_id) return rewrite_whole(old);
 
     const Rule& rule = rules_.all[rules_.of_node[old]];
-    if (needs_no_moves(rule) && !is_never_split(in, node)) {
+    if (needs_no_moves(rule) && !is_never_split(in, shardings_, node)) {
       bind(old, emit(old, operands_for_result(node, splits(old))));
       return note_origin(owner_of(out.graph(), now[result_of(in, old, 0)]), old, 0);
     }
@@ -221,6 +243,13 @@ class Partitioner : public Rewriter {
       results.push_back(shaped_as(rule.arrays[a], layout_for(rule, a, factors)));
     const Id added = emit(old, operands_for(rule, factors), results);
     note_origin(added, old, union_of(factors));
+    if (const Split across = shifted_atoms(node, factors); across != 0) {
+      Id arrived = move(Op::permute, added, out[added].dims, across);
+      // Each device chooses between its own part and its neighbour's.
+      if (node.op == Op::slice) arrived = out.binary("select", arrived, added);
+      now[old] = summed(arrived, old, layout_for(rule, rule.operands, factors), 0);
+      return;
+    }
     Split partial = 0;
     for (std::size_t f = 0; f < factors.size(); ++f)
       partial |= rule.factors[f].kind == FactorKind::reduced ? factors[f] : 0;

@@ -130,7 +130,8 @@ class Fuser {
       return std::ranges::all_of(consumers_[id],
                                  [&](Id user) { return out_.kernels[user].is_unary; });
     if (node.op == Op::reduce) return backend_ == Backend::gpu || !kernel.has_real_reduction;
-    if (node.op == Op::reduce_window && node.detail->window_size >= real_reduction) return false;
+    if (node.op == Op::reduce_window)
+      return backend_ == Backend::gpu || node.detail->window_size < real_reduction;
     if (!kernel.has_product) return true;
     // What follows a TPU's product, element by element, is done on its way out.
     const Id consumer = consumers_[id][0];

@@ -408,8 +408,10 @@ class Writer {
       case Op::all_gather:
       case Op::reduce_scatter:
       case Op::all_to_all:
-      case Op::sort:
         dimension_wise(whole, node.axes);
+        break;
+      case Op::sort:  // Shardy passes a split along the sorted dimension only if it can be moved
+        dimension_wise(longer_than_one(dims(0)).size() > 1 ? shifted : whole, node.axes);
         break;
       case Op::update:
         dimension_wise();
