@@ -101,6 +101,14 @@ std::optional<Id> folded_slice(Builder& out, const Node& node) {
   return node.op == Op::slice ? sliced_part(out.graph(), node) : std::nullopt;
 }
 
+std::optional<Id> folded_concatenation(Builder& out, const Node& node) {
+  if (same(out[node.operands[0]].dims, node.dims)) return node.operands[0];
+  const auto value = uniform_value(out.graph(), node.operands[0]);
+  const auto is_alike = [&](Id id) { return uniform_value(out.graph(), id) == value; };
+  if (!value || !std::ranges::all_of(node.operands, is_alike)) return std::nullopt;
+  return out.filled(node.type, node.dims, *value);
+}
+
 }  // namespace
 
 std::optional<Id> folded(Builder& out, const Node& node) {
@@ -127,8 +135,7 @@ std::optional<Id> folded(Builder& out, const Node& node) {
     case Op::dynamic_slice:
       return folded_slice(out, node);
     case Op::concatenate:
-      if (same(out[first].dims, node.dims)) return first;
-      return std::nullopt;
+      return folded_concatenation(out, node);
     default:
       return std::nullopt;
   }

@@ -26,6 +26,7 @@ class Fuser {
         out_{std::vector<Kernel>(graph.nodes.size()), std::vector<bool>(graph.nodes.size())},
         consumers_(graph.nodes.size()),
         pins_(graph.nodes.size()),
+        slices_(graph.nodes.size()),
         kept_(graph.nodes.size()),
         viewed_(graph.nodes.size()),
         times_(graph.nodes.size()),
@@ -89,6 +90,7 @@ class Fuser {
     }
     out_.kernels[id] = lone_kernel(graph_, id, backend_);
     times_[id] = time_of(out_.kernels[id]);
+    if (node.op == Op::slice) ++slices_[through_reshapes(graph_, node.operands[0])];
     if (node.op == Op::update || node.op == Op::scatter) {
       for (const Id target : node.operands.first(result_count(node)))
         ++pins_[through_reshapes(graph_, target)];
@@ -183,6 +185,12 @@ class Fuser {
     }
   }
 
+  // An update may read the part that it overwrites, but no other, so a stencil is computed apart.
+  bool updates_stencil(Id id) const {
+    const Node& node = graph_[id];
+    return node.op == Op::update && slices_[through_reshapes(graph_, node.operands[0])] > 1;
+  }
+
   double gain_of(Id id) {
     if (!may_go_in(id)) return 0;
     double gain = launch + times_[id];
@@ -190,6 +198,7 @@ class Fuser {
     if (viewed_[id]) gain -= times_[id] - out_.kernels[id].written;
     for (const Id consumer : consumers_[id]) {
       if (would_nest_reductions(out_.kernels[id], out_.kernels[consumer])) return 0;
+      if (updates_stencil(consumer) && out_.kernels[id].reads.size() > 1) return 0;
       merge(id, consumer, scratch_);
       if (scratch_.reads.size() > most_reads || scratch_.size > largest_kernel ||
           (scratch_.holds_rows && !scratch_.is_for_triton))
@@ -275,6 +284,7 @@ class Fuser {
   Fusions out_;
   std::vector<FewIds> consumers_;  // the kernels that read it
   std::vector<int> pins_;          // the uses that keep it from going into its consumers
+  std::vector<int> slices_;        // how many are taken of each value
   std::vector<bool> kept_;         // it is needed in memory even if it does
   std::vector<bool> viewed_;       // and that by a reshape which is there before fusion
   std::vector<double> times_;      // of its kernel, or 0 if it has none
