@@ -5,6 +5,7 @@ import sys
 from ..case import Case
 from . import (
     decoding,
+    fields,
     held_out,
     images,
     language,
@@ -13,6 +14,7 @@ from . import (
     physics,
     pictures,
     recurrent,
+    scenes,
     science,
     sequences,
     signals,
@@ -21,6 +23,7 @@ from . import (
     text,
     tokens,
     vision,
+    words,
 )
 
 KINDS = (
@@ -28,9 +31,11 @@ KINDS = (
     sequences,
     text,
     tokens,
+    words,
     vision,
     images,
     pictures,
+    scenes,
     signals,
     recurrent,
     sparse,
@@ -40,6 +45,7 @@ KINDS = (
     numerics,
     solvers,
     physics,
+    fields,
 )
 SETS = {"calibration": [case for kind in KINDS for case in kind.CASES], "held-out": held_out.CASES}
 

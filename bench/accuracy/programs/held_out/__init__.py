@@ -1,5 +1,5 @@
 """Programs to score an estimator on once. docs/figures.md says which rules came after them."""
 
-from . import fields, scenes, words
+from . import documents, matter, senses
 
-CASES = [*words.CASES, *scenes.CASES, *fields.CASES]
+CASES = [*documents.CASES, *senses.CASES, *matter.CASES]

@@ -1,12 +1,12 @@
 """Models of images, sounds and the world that an agent sees."""
 
-from ...case import Case, Lowered, Variant
-from ...grid import ROWS, Grid
-from ...libraries import Array, Tree, bf16, f32, i32, jax, jnp, lax, nn, optax
-from .. import layers
-from ..linen import trained
-from ..modules import Block, Compact
-from ..training import cross_entropy, initial
+from ..case import Case, Lowered, Variant
+from ..grid import ROWS, Grid
+from ..libraries import Array, Tree, bf16, f32, i32, jax, jnp, lax, nn, optax
+from . import layers
+from .linen import trained
+from .modules import Block, Compact
+from .training import cross_entropy, initial
 
 
 def keypoints(grid: Grid, batch: int) -> Lowered:

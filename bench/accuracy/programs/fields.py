@@ -1,10 +1,10 @@
 """Simulation, statistics and linear algebra."""
 
-from ...case import Case, Lowered
-from ...grid import ROWS, Grid
-from ...libraries import Array, Tree, f32, i32, jax, jnp, lax, optax
-from .. import layers
-from ..training import training_step
+from ..case import Case, Lowered
+from ..grid import ROWS, Grid
+from ..libraries import Array, Tree, f32, i32, jax, jnp, lax, optax
+from . import layers
+from .training import training_step
 
 
 def shallow_water(grid: Grid, size: int) -> Lowered:

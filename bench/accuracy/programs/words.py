@@ -1,12 +1,12 @@
 """Models of text and of other sequences, in training and in use."""
 
-from ...case import Case, Lowered, Variant
-from ...grid import ROWS, Grid
-from ...libraries import Array, Tree, bf16, f32, i32, jax, jnp, lax, nn, optax
-from .. import layers
-from ..linen import trained
-from ..modules import Block, Stack
-from ..training import cross_entropy, training_step
+from ..case import Case, Lowered, Variant
+from ..grid import ROWS, Grid
+from ..libraries import Array, Tree, bf16, f32, i32, jax, jnp, lax, nn, optax
+from . import layers
+from .linen import trained
+from .modules import Block, Stack
+from .training import cross_entropy, training_step
 
 
 def parallel_blocks(grid: Grid, batch: int) -> Lowered:
