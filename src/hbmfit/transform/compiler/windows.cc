@@ -150,18 +150,44 @@ class Padder : public Rewriter {
   static constexpr double most_elements = 0x1p50;
 };
 
+bool only_trims_ends(const Node& node) {
+  if (node.op != Op::slice) return false;
+  const auto ranges = split(attribute_of({.attributes = node.text}, "slice").value_or(""), ',');
+  return std::ranges::all_of(ranges, [](std::string_view text) {
+    const Sizes range = integers_in(text);
+    return range.size() >= 2 && range[0] == 0 && (range.size() == 2 || range[2] == 1);
+  });
+}
+
 // The gradient of a max-pool first finds each window's winner, with an index for every dimension.
 // It then scatters into zeros.
 class Unpooler : public Rewriter {
  public:
-  using Rewriter::Rewriter;
+  explicit Unpooler(const Graph& graph) : Rewriter(graph), kept_(graph.nodes.size(), no_id) {
+    for (Id id = 0; id < in.size(); ++id) {
+      for (const Id operand : in[id].operands) {
+        if (in[operand].op != Op::select_and_scatter) continue;
+        kept_[operand] = kept_[operand] == no_id && only_trims_ends(in[id]) ? id : operand;
+      }
+    }
+    for (const Block& block : in.blocks) {
+      for (const Id id : block.results) kept_[id] = id;
+    }
+  }
 
  private:
   void rewrite(Id old) override {
+    const Node& node = in[old];
+    if (node.op == Op::select_and_scatter) return unpool(old);
+    if (node.op != Op::slice || kept_[node.operands[0]] != old) return copy(old);
+    now[old] = now[node.operands[0]];
+  }
+
+  void unpool(Id old) {
     const Node node = in[old];
-    if (node.op != Op::select_and_scatter) return copy(old);
     const Id gradient = now[node.operands[1]];
     const Dims windows = out[gradient].dims;
+    const Dims dims = in[kept_[old] == no_id ? old : kept_[old]].dims;
     std::vector<Node> results(windows.size() + 1, {.type = {"s32", 32}, .dims = windows});
     results[0].type = node.type.bits < 32 ? ElementType{"f32", 32} : node.type;
     const Id winners = out.add({.op = Op::reduce_window,
@@ -170,16 +196,19 @@ class Unpooler : public Rewriter {
                                 .text = node.text,
                                 .detail = node.detail},
                                results);
-    std::vector<Id> operands = {out.filled(node.type, node.dims, 0)};
+    std::vector<Id> operands = {out.filled(node.type, dims, 0)};
     for (Id i = 1; i < std::ssize(results); ++i) operands.push_back(winners + 1 + i);
     operands.push_back(gradient);
     now[old] = out.add({.op = Op::scatter,
                         .type = node.type,
-                        .dims = node.dims,
+                        .dims = dims,
                         .operands = out.arena().ids(operands),
                         .opcode = "add",
                         .detail = node.detail});
   }
+
+  // By select-and-scatter: itself, or the slice that is its only use, which XLA folds into it.
+  std::vector<Id> kept_;
 };
 
 }  // namespace
