@@ -67,6 +67,10 @@ Compilation begin_compiling(const Graph& graph, const Machine& machine) {
   const Rules rules = rules_of(whole);
   Shardings shardings = propagate(whole, rules);
   Graph local = expanded(partitioned(whole, rules, shardings), machine);
+  // Each round shows more to be alike: a loop's inputs, what it saves, what the next one reads.
+  constexpr int most_rounds = 4;
+  for (int round = 0; round < most_rounds && merge_repeated_state(local); ++round)
+    local = simplified(local);
   const auto gpu_has = [&](Op op) {
     return machine.backend == Backend::gpu &&
            std::ranges::find(local.nodes, op, &Node::op) != local.nodes.end();

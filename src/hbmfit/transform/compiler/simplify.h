@@ -30,4 +30,8 @@ Graph simplified(const Graph& graph, bool sinks_generated = false);
 // scatter into that array. Whether there was any; the old scatters are then dead.
 bool fold_scatter_sums(Graph& graph);
 
+// Parts of a loop's state that always hold the same, as a gradient's saved values may, are read
+// from one place. Whether there were any; the others are then dead.
+bool merge_repeated_state(Graph& graph);
+
 }  // namespace hbmfit::compiler
