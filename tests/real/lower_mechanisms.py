@@ -38,8 +38,12 @@ def grouped(groups):
     )
 
 
-def pool(x):
-    return lax.reduce_window(x, -jnp.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
+def pool(x, size=2, padding="VALID"):
+    return lax.reduce_window(x, -jnp.inf, lax.max, (1, size, size, 1), (1, 2, 2, 1), padding)
+
+
+def unpooled(x, gradient):
+    return jax.vjp(lambda x: pool(x, 3, "SAME"), x)[1](gradient)[0].sum(0)
 
 
 def cast_product(x, w):
@@ -81,7 +85,27 @@ def halves(x, y):
     return left @ right
 
 
+def relaxed(start):
+    def step(_, u):
+        return u.at[1:-1, 1:-1].set((u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]) / 4)
+
+    return lax.fori_loop(0, 100, step, start)
+
+
+def saved_twice(start):
+    def step(x, _):
+        return jnp.sin(x), (jnp.cos(x), jnp.cos(x))
+
+    first, second = lax.scan(step, start, length=256)[1]
+    return (first * second[::-1]).sum(0)
+
+
+def dropped(x, w, key):
+    return jnp.where(jax.random.bernoulli(key, 0.9, x.shape), x, 0) @ w
+
+
 square = array(8192, 8192)
+rows = array(8192, 8192, spec=["x"])
 signal = array(64, 4096, spec=["x"], dtype="complex64")
 image, kernel = array(8, 64, 64, 64), array(3, 3, 64, 64)
 PROGRAMS = {
@@ -123,6 +147,22 @@ PROGRAMS = {
         array(1 << 22, 16),
         array(1 << 22, dtype="int32"),
     ),
+    "unpooled": (unpooled, array(64, 128, 128, 64), array(64, 64, 64, 64)),
+    "rectified": (
+        lambda x, w, v: (jax.nn.relu(x @ w) @ v).sum(),
+        array(65536, 64),
+        array(64, 1024),
+        array(1024, 64),
+    ),
+    "rolled": (lambda x: (x - jnp.roll(x, 1, 1)).max(1), square),
+    "relaxed": (relaxed, square),
+    "saved-twice": (saved_twice, array(1 << 18)),
+    "dropped": (dropped, square, array(8192, 64), array(2, dtype="uint32")),
+    "ranked": (lambda x: jnp.argsort(x)[:, 5], square),
+    "sorted-across": (lambda x: jnp.sort(x, 0, stable=False), rows),
+    "top-k": (lambda x: lax.top_k(x, 4), array(64, 128, 4096, spec=["x"])),
+    "top-k-inner": (lambda x: lax.top_k(x + 1, 4), array(64, 128, 4096, spec=[None, "x"])),
+    "added-sums": (lambda x, y: jnp.tanh(x.T @ x + y.T @ y).sum(), rows, rows),
     "cross-entropy": (
         jax.grad(cross_entropy),
         array(64, 32768, spec=[None, "x"], dtype="bfloat16"),

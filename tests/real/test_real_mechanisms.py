@@ -39,6 +39,7 @@ def temporaries(report):
         ("fft-in-shard-map", "c64[64,4096]", False),
         ("grouped", "f32[32,64,64,64]", True),
         ("depthwise", "f32[32,64,64,64]", False),
+        ("top-k-inner", "f32[64,128,4096]", True),
     ],
 )
 def test_what_xla_cannot_split_is_gathered_and_named(estimate, folder, name, whole, gathers):
@@ -63,6 +64,10 @@ def test_padding_that_cudnn_lacks_takes_a_copy(estimate, name, copies):
 
 def test_a_pools_gradient_keeps_an_index_for_each_dimension(estimate):
     assert temporaries(estimate("pool")).count("s32[8,32,32,64]") == 4
+
+
+def test_a_padded_pools_gradient_is_not_padded(estimate):
+    assert "f32[64,128,128,64]" in temporaries(estimate("unpooled"))
 
 
 @pytest.mark.parametrize(
@@ -123,6 +128,15 @@ def test_the_labels_are_scattered_into_the_softmaxs_gradient(estimate):
         pytest.param("pooled", 1024, id="two products share a broadcast"),
         pytest.param("one-row", 0, id="an update of one row is fused"),
         pytest.param("shuffled", 1, id="a reduction needs no transpose"),
+        pytest.param("rectified", 304, id="cuBLAS applies a ReLU"),
+        pytest.param("rolled", 0, id="a roll is fused"),
+        pytest.param("relaxed", 256, id="a stencil is not computed in place"),
+        pytest.param("saved-twice", 256, id="a loop keeps one of two like stacks"),
+        pytest.param("dropped", 768, id="random bits are too costly to draw within a fusion"),
+        pytest.param("top-k", 0, id="a top-k of rows is split"),
+        pytest.param("ranked", 512, id="a sort's indices serve to keep it stable"),
+        pytest.param("sorted-across", 64, id="a sort trades its split for another"),
+        pytest.param("added-sums", 288, id="sums that are only added are sent as one"),
     ],
 )
 def test_temporaries_are_those_of_xla_with_cublas(estimate, name, mebibytes):
