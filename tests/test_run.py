@@ -257,9 +257,10 @@ def test_a_neighbour_from_the_start(machine, watch):
     assert "secret" not in result.stderr
 
 
-def test_a_neighbour_that_comes_later(machine, watch):
+def test_a_neighbour_that_comes_later_and_leaves_before_the_end(machine, watch):
     machine.nvml(f"gpu A100 {40 * GIB} 0 0")
-    result = watch(HOLDS + f"hold({8 * GIB}, {30 * GIB}); time.sleep(1); hold(0)" + FAILS)
+    steps = f"hold({8 * GIB}, {30 * GIB}); time.sleep(1); hold(0); time.sleep(0.3)"
+    result = watch(HOLDS + steps + FAILS)
     assert first_finding(result) == ("other-process", "high")
     assert report_in(result)["findings"][0]["bytes"] == 30 * GIB
 

@@ -83,6 +83,17 @@ void watch_host(State& state) {
   });
 }
 
+// On the job's devices, or on any if those are unknown. A TPU's use is unknown, but not its holder.
+std::pair<Bytes, bool> crowding(const Listing& listing) {
+  const bool is_placed = std::ranges::any_of(listing.devices, &ListedDevice::has_job);
+  Bytes most;
+  for (std::size_t i = 0; i < listing.devices.size(); ++i) {
+    if (!is_placed || listing.devices[i].has_job)
+      most = std::max(most, held_beside_job(listing, i).value_or(Bytes{}));
+  }
+  return {most, !std::ranges::all_of(listing.processes, &ListedProcess::is_job)};
+}
+
 void sample_devices(State& state, Listing listing) {
   const std::vector<std::int64_t> family = family_of(state.pid);
   std::vector<std::optional<Bytes>> held(listing.devices.size());
@@ -120,7 +131,8 @@ void sample_devices(State& state, Listing listing) {
       *listing.devices[i].used -= *rest;
   }
   listing.moment = Moment::during_job;
-  state.during = std::move(listing);
+  if (!state.during || crowding(listing) >= crowding(*state.during))
+    state.during = std::move(listing);
 }
 
 void watch_devices(State& state) {
@@ -173,17 +185,6 @@ void mark_jobs_devices(const State& state, Listing& listing) {
                          ? std::ranges::any_of(split(state.visible, ','), names_it)
                          : std::ranges::count(state.used_by_job, title_of(device)) > 0;
   }
-}
-
-// On the job's devices, or on any if those are unknown. A TPU's use is unknown, but not its holder.
-std::pair<Bytes, bool> crowding(const Listing& listing) {
-  const bool is_placed = std::ranges::any_of(listing.devices, &ListedDevice::has_job);
-  Bytes most;
-  for (std::size_t i = 0; i < listing.devices.size(); ++i) {
-    if (!is_placed || listing.devices[i].has_job)
-      most = std::max(most, held_beside_job(listing, i).value_or(Bytes{}));
-  }
-  return {most, !std::ranges::all_of(listing.processes, &ListedProcess::is_job)};
 }
 
 }  // namespace
