@@ -204,7 +204,7 @@ class Propagation {
       if (shared[d] != 0 && out_.atoms.ways(shared[d]) > node.dims[d]) return false;
     }
     // The result goes first.
-    if (unsplit.back() == rule.node) std::rotate(unsplit.begin(), &unsplit.back(), unsplit.end());
+    if (unsplit.back() == rule.node) std::ranges::rotate(unsplit, &unsplit.back());
     for (const Id id : unsplit) {
       std::ranges::copy(shared, splits(id).begin());
       note_growth(id);
