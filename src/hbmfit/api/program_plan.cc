@@ -26,12 +26,12 @@ class Planner {
       const bool is_worse = candidate.verdict != found.fitting.front().verdict;
       if (search_.plans.size() < most_plans && !is_worse) add_plan(target, candidate);
     }
-    ProgramChanges changes =
-        found.fitting.empty() ? found.leanest->changes : found.fitting.front().changes;
-    search_.largest_batch = largest_batch(job_.lowered, target, changes, search_.candidates);
+    const Candidate& best = found.fitting.empty() ? *found.leanest : found.fitting.front();
+    search_.largest_batch = largest_batch(job_.lowered, target, best, search_.candidates);
     const bool is_sure = !found.fitting.empty() && found.fitting.front().verdict == Verdict::fits;
     if (!is_sure && search_.largest_batch && !job_.options.batch &&
         !job_.options.per_device_batch) {
+      ProgramChanges changes = best.changes;
       changes.batch = search_.largest_batch;
       add_plan(target, {.changes = changes, .changes_numerics = true});
     }

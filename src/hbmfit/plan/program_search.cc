@@ -136,6 +136,12 @@ bool is_ruled_out(const ProgramTotals& rough, const Target& target) {
              *target.capacity;
 }
 
+// Accumulation leaves the arguments as they are, and is the costliest change to make.
+std::int64_t batch_ways_after(const Lowered& lowered, ProgramChanges changes) {
+  changes.grad_accum = 1;
+  return batch_ways(lowered, changed(lowered, changes).graph);
+}
+
 // On one mesh.
 class Climber {
  public:
@@ -294,8 +300,8 @@ class Climber {
         !lowered_.batch->doubt.empty())
       return;
     ProgramChanges changes = step.candidate.changes;
-    const std::int64_t each = changes.batch.value_or(lowered_.batch->size) /
-                              batch_ways(lowered_, changed(lowered_, changes).graph);
+    const std::int64_t each =
+        changes.batch.value_or(lowered_.batch->size) / batch_ways_after(lowered_, changes);
     constexpr int most_misses = 2;
     int misses = 0;
     for (const std::int64_t steps : divisors(std::max<std::int64_t>(each, 1))) {
@@ -400,15 +406,16 @@ Candidates search_program(const Lowered& lowered, const Target& target,
 }
 
 std::optional<std::int64_t> largest_batch(const Lowered& lowered, const Target& target,
-                                          ProgramChanges changes, std::int64_t& weighed) {
+                                          const Candidate& known, std::int64_t& weighed) {
   if (!lowered.batch || !lowered.batch->doubt.empty()) return std::nullopt;
-  const std::int64_t unit =
-      batch_ways(lowered, changed(lowered, changes).graph) * changes.grad_accum;
-  const std::int64_t start =
-      std::max<std::int64_t>(changes.batch.value_or(lowered.batch->size) / unit, 1);
+  ProgramChanges changes = known.changes;
+  const std::int64_t own = changes.batch.value_or(lowered.batch->size);
+  const std::int64_t unit = batch_ways_after(lowered, changes) * changes.grad_accum;
+  const std::int64_t start = std::max<std::int64_t>(own / unit, 1);
   bool is_fixed = false;
   const auto fits = [&](std::int64_t units) {
     changes.batch = units * unit;
+    if (changes.batch == own) return known.verdict == Verdict::fits;
     ++weighed;
     note_setup_tried();
     try {

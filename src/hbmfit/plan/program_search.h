@@ -27,10 +27,10 @@ struct Candidates {
 Candidates search_program(const Lowered& lowered, const Target& target,
                           const ProgramChanges& given);
 
-// With all else as it is. Memory is not monotonic in the batch, so the search looks past the first
-// that fails. Adds to `weighed`.
+// With all else as it is in a candidate that has been weighed. Memory is not monotonic in the
+// batch, so the search looks past the first that fails. Adds to `weighed`.
 std::optional<std::int64_t> largest_batch(const Lowered& lowered, const Target& target,
-                                          ProgramChanges changes, std::int64_t& weighed);
+                                          const Candidate& known, std::int64_t& weighed);
 
 // Into how many parts the arguments split the batch.
 std::int64_t batch_ways(const Lowered& lowered, const compiler::Graph& changed);
