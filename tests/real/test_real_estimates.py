@@ -171,6 +171,22 @@ def test_without_hardware_each_kind_gets_its_smallest_slice(ask):
     assert devices["h100"] == 1
 
 
+@pytest.mark.parametrize(("batch", "devices"), [(64, 8), (63, 1)])
+def test_a_plan_adds_a_mesh_only_if_something_is_sharded_over_it(hbmfit, batch, devices):
+    text = f"""HloModule f
+
+ENTRY main {{
+  x = f32[{batch},65536] parameter(0)
+  ROOT y = f32[{batch},65536] sine(x)
+}}
+"""
+    report = json.loads(hbmfit("plan", "-", "--on", "h100:8", "--json", stdin=text).stdout)
+    (plan,) = report["plans"]
+    assert report["memory"]["argument_bytes"] == batch * 65536 * 4 // devices
+    assert ("--mesh" in plan["settings"]) == (devices > 1)
+    assert ("runs on 1 device, not 8. The search" in " ".join(report["warnings"])) == (devices == 1)
+
+
 def test_shardings_that_name_their_mesh_in_place(hbmfit):
     """As JAX writes them from 0.12."""
     text = """HloModule f, num_partitions=8

@@ -33,18 +33,11 @@ Framework presumed_framework(const Program& program) {
   return own == Framework::unknown ? Framework::jax : own;
 }
 
-std::optional<std::string> idle_devices(const compiler::Graph& graph, const Target& target) {
-  const std::int64_t own = graph.signature.devices;
-  const auto devices = devices_across(target.hardware, target.slices);
-  if (!devices || own == *devices) return std::nullopt;
-  return fmt::format(
-      "The program runs on {}, not {}. `hbmfit plan`, or `estimate --mesh`, spreads it over those.",
-      count_of(own, "device"), *devices);
-}
+constexpr std::string_view how_to_spread =
+    "`hbmfit plan`, or `estimate --mesh`, spreads it over those.";
 
 void warn_of_mesh(const ProgramJob& job, const compiler::Graph& graph, const Target& target,
                   Report& report) {
-  if (auto warning = idle_devices(graph, target)) report.warnings.push_back(std::move(*warning));
   if (target.hardware.backend == Backend::unknown) report.warnings.emplace_back(assumes_gpu);
   const Mesh& mesh = graph.signature.mesh;
   const std::uint32_t used = used_axes(graph);
@@ -164,6 +157,14 @@ ProgramChanges given_changes(const ProgramJob& job, const Target& target) {
   return changes;
 }
 
+void warn_of_idle_devices(std::int64_t used, const Target& target, std::string_view advice,
+                          std::vector<std::string>& warnings) {
+  const auto devices = devices_across(target.hardware, target.slices);
+  if (!devices || used == *devices) return;
+  warnings.push_back(fmt::format("The program runs on {}, not {}. {}", count_of(used, "device"),
+                                 *devices, advice));
+}
+
 Report report_on(const ProgramJob& job, const Target& target, const ProgramChanges& changes,
                  Check check, Prediction* made) {
   const Changed program = changed(job.lowered, changes);
@@ -207,6 +208,7 @@ Report estimate_program(Program lowered, const std::string& input, const JobOpti
   ProgramChanges changes = given_changes(job, target);
   changes.grad_accum = std::max<std::int64_t>(changes.grad_accum, 1);
   Report report = report_on(job, target, changes, Check::none);
+  warn_of_idle_devices(*report.hardware.devices, target, how_to_spread, report.warnings);
   if (report.profile.gap) {
     measure_fixes(job, target, changes, report);
     find_remedy(job, target, changes, report);
@@ -231,8 +233,7 @@ Module predicted_module(Program lowered, const std::string& input, Target target
                 .setup = setup_of(program, program.graph, {}),
                 .warnings = std::move(estimate.doubts)};
   module.setup->step_seconds = estimate.step_seconds;
-  if (auto warning = idle_devices(program.graph, target))
-    module.warnings.push_back(std::move(*warning));
+  warn_of_idle_devices(program.graph.signature.devices, target, how_to_spread, module.warnings);
   if (target.hardware.backend == Backend::unknown) module.warnings.emplace_back(assumes_gpu);
   return module;
 }

@@ -15,6 +15,9 @@ namespace hbmfit {
 namespace {
 
 constexpr std::size_t most_plans = 4;
+constexpr std::string_view not_spread =
+    "The search found no way to share out its work. That takes a batch that the devices divide, a "
+    "`--shard`, or a new trace for their number.";
 
 class Planner {
  public:
@@ -54,6 +57,13 @@ class Planner {
     return found;
   }
 
+  Report reported(const Target& target, const ProgramChanges& changes, Check check,
+                  Prediction* made = nullptr) const {
+    Report report = report_on(job_, target, changes, check, made);
+    warn_of_idle_devices(*report.hardware.devices, target, not_spread, report.warnings);
+    return report;
+  }
+
   void take_from(Planner& other) {
     search_.candidates += other.search_.candidates;
     std::ranges::move(other.search_.plans, std::back_inserter(search_.plans));
@@ -91,7 +101,7 @@ class Planner {
 
   void add_plan(const Target& target, const Candidate& candidate) {
     const ProgramChanges& changes = candidate.changes;
-    Report report = report_on(job_, target, changes, Check::placement, candidate.prediction.get());
+    Report report = reported(target, changes, Check::placement, candidate.prediction.get());
     search_.plans.push_back({summary_of(job_.lowered, changes), target.hardware, *report.setup,
                              report.profile, report.verdict,
                              lines_to_paste(job_.lowered, changes, job_.framework),
@@ -101,7 +111,7 @@ class Planner {
 
   Report finish(const Target& target, const ProgramChanges& leanest) {
     if (!best_) {
-      best_ = report_on(job_, target, leanest, Check::none);
+      best_ = reported(target, leanest, Check::none);
       const Profile& profile = best_->profile;
       const Row largest = rows_of(profile).front();
       search_.obstacle = fmt::format(

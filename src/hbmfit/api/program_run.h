@@ -19,6 +19,10 @@ ProgramJob job_of(Program program, const std::string& input, const JobOptions& o
 // What the options say; `grad_accum` is 0 if they do not.
 ProgramChanges given_changes(const ProgramJob& job, const Target& target);
 
+// If the target has more devices than are `used`.
+void warn_of_idle_devices(std::int64_t used, const Target& target, std::string_view advice,
+                          std::vector<std::string>& warnings);
+
 // Whether the buffers' places are also checked, by code that has no part in choosing them.
 enum class Check { none, placement };
 

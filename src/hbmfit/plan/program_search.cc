@@ -349,6 +349,16 @@ bool may_fit_with_triton(const Lowered& lowered, const Target& target, const Can
   return verdict_on(footprint_of(prediction).totals, *target.capacity) != Verdict::does_not_fit;
 }
 
+// A mesh that nothing is sharded over only repeats a program for one device.
+void drop_idle_mesh(const Lowered& lowered, Candidate& candidate) {
+  const Graph& graph = lowered.graph;
+  if (graph.signature.devices > 1 || !candidate.changes.shard.empty() || used_axes(graph) != 0 ||
+      candidate.changes.mesh.value_or(graph.signature.mesh) == graph.signature.mesh)
+    return;
+  candidate.changes.mesh.reset();
+  candidate.prediction.reset();
+}
+
 double cost_of(const Candidate& candidate, const Lowered& lowered) {
   const ProgramChanges& changes = candidate.changes;
   const bool remeshes = changes.mesh && *changes.mesh != lowered.graph.signature.mesh;
@@ -398,6 +408,10 @@ Candidates search_program(const Lowered& lowered, const Target& target,
   if (all.fitting.empty() && may_fit_with_triton(lowered, target, *all.leanest)) {
     all.leanest->verdict = Verdict::too_close;
     all.fitting.push_back(*all.leanest);
+  }
+  if (!given.mesh) {
+    drop_idle_mesh(lowered, *all.leanest);
+    for (Candidate& candidate : all.fitting) drop_idle_mesh(lowered, candidate);
   }
   std::ranges::stable_sort(all.fitting, {}, [&](const Candidate& c) {
     return std::pair(c.verdict, cost_of(c, lowered));
