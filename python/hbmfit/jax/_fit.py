@@ -260,6 +260,9 @@ def fit(
         raise Error("fit keeps the batch of its arguments; give it arguments of the size you want")
     if not loss and options.get("grad_accum") not in (None, 1):
         raise Error("fit can only accumulate the gradients of a loss function: give loss=True")
+    has_target = options.get("on") is not None or options.get("memory") is not None
+    if not has_target and jax.default_backend() == "cpu":
+        raise Error("this job has no accelerator: give on=, such as 'v5e-8', or memory=")
     options = with_hardware(options)
     own_mesh = mesh_in(args)
     whole = accumulate(fn, 1) if loss else fn

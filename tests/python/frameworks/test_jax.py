@@ -143,6 +143,8 @@ def test_what_fit_cannot_do_is_said():
     assert raised.value.report.memory.total_bytes > 6 * MIB
     with pytest.raises(hbmfit.Error, match="only accumulate the gradients of a loss"):
         hbmfit.jax.fit(step, params, batch, grad_accum=2)
+    with pytest.raises(hbmfit.Error, match="no accelerator: give on="):
+        hbmfit.jax.fit(step, params, batch)
     with pytest.raises(hbmfit.Error, match=r"functools\.partial"):
         hbmfit.jax.fit(jax.jit(lambda x, n: x * n, static_argnums=1), batch["x"], 2, on="v5e-8")
     with pytest.raises(hbmfit.Error, match="3 steps do not divide the batch of 32768"):
