@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "hbmfit/base/text.h"
+#include "hbmfit/transform/compiler/operation.h"
 
 namespace hbmfit::compiler {
 namespace {
@@ -79,13 +79,13 @@ std::optional<Id> sliced_part(const Graph& graph, const Node& slice) {
   const Node& whole = graph[slice.operands[0]];
   if (whole.op != Op::concatenate || whole.axes.size() != 1) return std::nullopt;
   const std::int64_t axis = whole.axes[0];
-  const auto ranges = split(attribute_of({.attributes = slice.text}, "slice").value_or(""), ',');
-  if (axis >= std::min(std::ssize(ranges), std::ssize(slice.dims))) return std::nullopt;
-  const Sizes range = integers_in(ranges[axis]);
-  if (range.size() < 2 || range[1] - range[0] != slice.dims[axis]) return std::nullopt;
+  const std::vector<SliceRange> ranges = ranges_of(slice);
+  if (axis >= std::ssize(ranges)) return std::nullopt;
+  const SliceRange range = ranges[axis];
+  if (range.limit - range.start != slice.dims[axis]) return std::nullopt;
   std::int64_t start = 0;
   for (const Id part : whole.operands) {
-    if (start == range[0] && same(graph[part].dims, slice.dims)) return part;
+    if (start == range.start && same(graph[part].dims, slice.dims)) return part;
     start += graph[part].dims[axis];
   }
   return std::nullopt;

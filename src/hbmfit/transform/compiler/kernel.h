@@ -6,8 +6,6 @@
 // XLA's model of what a kernel costs on an H100, by which it chooses fusions.
 namespace hbmfit::compiler {
 
-inline constexpr int warp = 32;  // threads
-
 // With so many elements for each result, a reduction shares a kernel with no other such.
 inline constexpr std::int64_t real_reduction = 16;
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "hbmfit/base/text.h"
+#include "hbmfit/transform/compiler/machine.h"
 
 namespace hbmfit::compiler {
 namespace {
@@ -24,7 +25,6 @@ Ordering for_convolution(Dims labels) {
 
 // XLA would have what is reduced lie in rows, if they fill a warp of threads.
 std::optional<Ordering> in_rows(const Node& reduce, Dims operand, Dims result) {
-  constexpr std::int64_t warp = 32;
   if (elements(picked(operand, reduce.axes)) < warp) return std::nullopt;
   return joined(picked(indices(operand.size(), reduce.axes), result), reduce.axes);
 }

@@ -6,6 +6,8 @@
 
 namespace hbmfit::compiler {
 
+inline constexpr int warp = 32;  // of a GPU, in threads
+
 // What the compiler's decisions depend on. Speeds are per second.
 struct Machine {
   Backend backend = Backend::gpu;

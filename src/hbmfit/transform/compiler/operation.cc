@@ -219,6 +219,17 @@ Node read_operation(const Program& program, const Instruction& instruction, Aren
   return node;
 }
 
+std::vector<SliceRange> ranges_of(const Node& slice) {
+  std::vector<SliceRange> ranges;
+  for (const std::string_view text :
+       split(attribute_of({.attributes = slice.text}, "slice").value_or(""), ',')) {
+    const std::vector<std::int64_t> numbers = integers_in(text);
+    if (numbers.size() < 2) return {};
+    ranges.push_back({numbers[0], numbers[1], numbers.size() > 2 ? numbers[2] : 1});
+  }
+  return ranges.size() == slice.dims.size() ? ranges : std::vector<SliceRange>();
+}
+
 bool is_well_formed(const Graph& graph, const Node& node, std::span<const Node> results) {
   if (node.op == Op::kernel) return true;
   if (results.empty()) return false;

@@ -7,6 +7,15 @@ namespace hbmfit::compiler {
 // The node for an instruction: its operation and attributes, without its operands and results.
 Node read_operation(const Program& program, const Instruction& instruction, Arena& arena);
 
+struct SliceRange {
+  std::int64_t start = 0;
+  std::int64_t limit = 0;
+  std::int64_t stride = 1;
+};
+
+// One for each dimension of a slice, or none if they cannot be read.
+std::vector<SliceRange> ranges_of(const Node& slice);
+
 // Whether its operands, attributes and results agree, as far as later passes rely on it.
 bool is_well_formed(const Graph& graph, const Node& node, std::span<const Node> results);
 

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "hbmfit/base/text.h"
+#include "hbmfit/transform/compiler/operation.h"
 #include "hbmfit/transform/compiler/rewriter.h"
 
 namespace hbmfit::compiler {
@@ -208,9 +208,8 @@ class Partitioner : public Rewriter {
     if (node.op != Op::slice && node.op != Op::reverse) return 0;
     const Dims from = in[node.operands[0]].dims;
     const auto thins = [&](std::size_t d) {
-      const auto ranges = split(attribute_of({.attributes = node.text}, "slice").value_or(""), ',');
-      return d < ranges.size() && std::ranges::count(ranges[d], ':') > 1 &&
-             !contains(ranges[d], ":1]");
+      const std::vector<SliceRange> ranges = ranges_of(node);
+      return d < ranges.size() && ranges[d].stride != 1;
     };
     Split atoms = 0;
     for (std::size_t d = 0; d < factors.size(); ++d) {

@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "hbmfit/base/text.h"
+#include "hbmfit/transform/compiler/operation.h"
 #include "hbmfit/transform/compiler/passes.h"
 #include "hbmfit/transform/compiler/rewriter.h"
 
@@ -152,10 +153,9 @@ class Padder : public Rewriter {
 
 bool only_trims_ends(const Node& node) {
   if (node.op != Op::slice) return false;
-  const auto ranges = split(attribute_of({.attributes = node.text}, "slice").value_or(""), ',');
-  return std::ranges::all_of(ranges, [](std::string_view text) {
-    const Sizes range = integers_in(text);
-    return range.size() >= 2 && range[0] == 0 && (range.size() == 2 || range[2] == 1);
+  const std::vector<SliceRange> ranges = ranges_of(node);
+  return !ranges.empty() && std::ranges::all_of(ranges, [](SliceRange range) {
+    return range.start == 0 && range.stride == 1;
   });
 }
 
