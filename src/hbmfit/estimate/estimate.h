@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "hbmfit/base/omission.h"
+#include "hbmfit/frameworks/framework.h"
 #include "hbmfit/hardware/slice.h"
 #include "hbmfit/hlo/program.h"
 #include "hbmfit/hlo/statement.h"
@@ -20,7 +21,8 @@ struct Target {
   std::int64_t slices = 1;
   // Past this, the compiler recomputes values to save memory. Without it, it never does.
   std::optional<Bytes> capacity{};
-  std::string capacity_note{};  // which default it is, if it is less than the device
+  std::string capacity_note{};   // which default it is, if it is less than the device
+  std::optional<Release> jax{};  // whose compiler it is, if not the newest
 };
 
 // All that a search needs of a candidate.

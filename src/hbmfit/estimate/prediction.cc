@@ -14,8 +14,11 @@ compiler::Machine machine_of(const Target& target) {
       target.hardware.backend == Backend::unknown ? Backend::gpu : target.hardware.backend;
   const Device& device =
       own != nullptr ? *own : *find_device(backend == Backend::tpu ? "v5e" : "h100");
-  compiler::Machine machine{backend, device.tile_rule, device.flops, device.memory_speed,
-                            device.link_speed};
+  compiler::Machine machine{backend,           device.tile_rule,
+                            device.flops,      device.memory_speed,
+                            device.link_speed, &compiler::kernel_costs_of(device)};
+  machine.decomposes_products =
+      backend != Backend::gpu || (target.jax && *target.jax < Release{0, 12, 0});
   if (target.capacity && backend != Backend::cpu)
     machine.capacity = static_cast<double>(target.capacity->count);
   return machine;

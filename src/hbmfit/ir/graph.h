@@ -68,6 +68,7 @@ struct Detail {
   Ids members{}, roots{}, inputs{};
   std::uint64_t overwritable = 0;  // a bit for each operand that is read just where it is written
   double traffic = 0;              // bytes read and written
+  double microseconds = 0;         // by XLA's model of a GPU's kernels
   bool is_tiled = false;           // it is built around a GPU's reduction or transpose
 };
 

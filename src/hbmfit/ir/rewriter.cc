@@ -84,6 +84,17 @@ Rewriter::Rewriter(const Graph& graph, Merging merging)
       now(graph.nodes.size(), no_id),
       live_(Liveness(graph).take()) {}
 
+std::vector<Id> Rewriter::use_counts() const {
+  std::vector<Id> uses(in.nodes.size());
+  for (Id id = 0; id < in.size(); ++id) {
+    for (const Id operand : in[id].operands) uses[operand] += is_live(id) ? 1 : 0;
+  }
+  for (const Block& block : in.blocks) {
+    for (const Id id : block.results) ++uses[id];
+  }
+  return uses;
+}
+
 Graph Rewriter::run() {
   const Block& entry = in.blocks[0];
   out.open_block();

@@ -39,6 +39,8 @@ class Rewriter {
   // Its parameters must have been given new values.
   void rewrite_nodes(const Block& block);
   bool is_live(Id old) const { return live_[old] != 0; }
+  // By old node: how often live nodes take it and blocks give it.
+  std::vector<Id> use_counts() const;
 
   const Graph& in;
   Builder out;

@@ -57,7 +57,7 @@ Target target_of(const JobOptions& options, Framework framework,
   devices_across(target.hardware, target.slices);  // refuses too many
   constexpr double vllms_share = 0.92;
   const std::optional<double> share = mem_fraction_of(options);
-  const std::optional<Release> jax = jax_release_of(options);
+  target.jax = jax_release_of(options);
   const Device* const device = target.hardware.device;
   if (options.memory) {
     target.capacity =
@@ -65,7 +65,7 @@ Target target_of(const JobOptions& options, Framework framework,
   } else if (device != nullptr && (share || framework == Framework::vllm)) {
     target.capacity = scale(device->usable, share.value_or(vllms_share));
   } else if (device != nullptr && device->backend == Backend::gpu) {
-    DefaultPool pool = default_pool(device->usable, framework, jax);
+    DefaultPool pool = default_pool(device->usable, framework, target.jax);
     target.capacity = pool.limit;
     target.capacity_note = std::move(pool.note);
   } else if (device != nullptr) {

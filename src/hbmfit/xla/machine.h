@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "hbmfit/hardware/catalogue.h"
+#include "hbmfit/xla/kernel_costs.h"
 
 namespace hbmfit::compiler {
 
@@ -19,6 +20,10 @@ struct Machine {
   double flops = 0;
   double memory_speed = 0;
   double link_speed = 0;
+  const KernelCosts* costs = nullptr;
+  // Before JAX 0.11, a GPU's compiler transposed both operands of a product unless both were
+  // matrices already, as a CPU's still does.
+  bool decomposes_products = false;
   std::optional<double> capacity{};  // bytes; past it, values are recomputed
   // For dumps and tests: it is shown the graph after each pass, with the pass's name.
   std::function<void(std::string_view, const Graph&)> after_pass{};

@@ -18,6 +18,11 @@ inline constexpr std::string_view in_16_bits = "dot_bf16_bf16_f32";
 // XLA: DotDecomposer, DotStrengthReduction, RaggedDotRewriter and the expanders of each operation.
 Graph expanded(const Graph& graph, const Machine& machine);
 
+// "fuse-convolutions". Gives cuDNN the scale, the bias, the sum and the ReLU that follow one.
+//   add(convolution(x, w), y)  ->  convolution(x, w, y)
+// XLA: CudnnFusedConvRewriter.
+Graph with_convolution_epilogues(const Graph& graph);
+
 // "pad-convolutions". Pads, in a copy, the operands that cuDNN cannot take as they are.
 //   convolution(x, w) padded by 0 and 1  ->  convolution(pad(x), w)
 // XLA: ConvPaddingLegalization and CudnnPadForConvolutions.
@@ -69,12 +74,19 @@ Graph with_triton_products(const Graph& graph);
 // XLA: FloatNormalization.
 Graph at_worst_on_cpu(const Graph& graph);
 
+// "widen-floats". A GPU has few instructions for bf16, so a kernel may end on a value in f32.
+//   tanh(bf16 x)  ->  convert(tanh(convert(x) to f32)) to bf16
+// XLA: FloatNormalization and SimplifyFPConversions.
+bool is_computed_in_f32(const Node& node);
+Graph with_floats_widened(const Graph& graph);
+
 // These change the graph in place. From here on, only a block's list has its nodes in order.
 
 // "fuse". Groups operations into kernels, whose insides take no memory.
 //   negate(exponential(x))  ->  fusion(x)
 // XLA: SoftmaxRewriterTriton, PriorityFusion and MultiOutputFusion.
-void fuse(Graph& graph, const Machine& machine);
+// Gives the bytes of the arrays that are written only because a kernel could not grow further.
+double fuse(Graph& graph, const Machine& machine);
 
 // "combine-collectives". Sends a GPU's small collectives of one kind together, if none needs
 // another.
@@ -93,7 +105,7 @@ void pair_donations(Graph& graph);
 //   update(argument that is not donated, row)  ->  update(copy(argument), row)
 // XLA: CopyInsertion.
 enum class Order { open, final };
-void insert_copies(Graph& graph, Order order);
+void insert_copies(Graph& graph, Order order, Backend backend);
 
 // "schedule". Puts each block's nodes in the order, of three that are tried, with the lowest peak,
 // and gives that peak as Occupancy counts it. On a GPU, each collective gets its `done`.

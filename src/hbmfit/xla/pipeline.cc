@@ -104,7 +104,7 @@ void merge_loop_state(Run run) {
 double least_peak_of(const Graph& kernels, Machine machine) {
   Compilation other{.scheduled = Rewriter(kernels).run()};
   machine.after_pass = nullptr;
-  run_passes({machine, other}, "fuse", "schedule");
+  run_passes({machine, other}, "widen-floats", "schedule");
   return other.least_peak;
 }
 
@@ -120,6 +120,11 @@ void choose_kernels(Run run) {
                           ? with_library_calls(with_passes_split(local))
                           : with_library_calls(local);
   if (has(local, Op::dot)) run.out.with_plain_products = std::move(local);
+}
+
+void widen_floats(Run run) {
+  if (std::ranges::any_of(run.out.scheduled.nodes, is_computed_in_f32))
+    run.out.scheduled = with_floats_widened(run.out.scheduled);
 }
 
 void overlap_collectives(Run run) {
@@ -151,6 +156,7 @@ constexpr auto passes = std::to_array<Pass>({
     {"partition", partition},
     {"expand", [](Run r) { r.out.scheduled = expanded(r.out.scheduled, r.machine); }},
     {"merge-loop-state", merge_loop_state},
+    {"fuse-convolutions", where_it_has<with_convolution_epilogues, Op::convolution>, Backend::gpu},
     {"pad-convolutions", where_it_has<with_padded_convolutions, Op::convolution>, Backend::gpu},
     {"narrow", [](Run r) { r.out.scheduled = narrowed(Rewriter(r.out.scheduled).run()); },
      Backend::tpu},
@@ -161,14 +167,17 @@ constexpr auto passes = std::to_array<Pass>({
        if (uses_host(r.out.scheduled)) r.out.scheduled = offloaded(r.out.scheduled);
      }},
     {"choose-kernels", choose_kernels},
-    {"fuse", [](Run r) { fuse(r.out.scheduled, r.machine); }},
+    {"widen-floats", widen_floats, Backend::gpu},
+    {"fuse", [](Run r) { r.out.cut_bytes = fuse(r.out.scheduled, r.machine); }},
     {"combine-collectives", [](Run r) { combine_collectives(r.out.scheduled); }, Backend::gpu},
     {"pair-donations", [](Run r) { pair_donations(r.out.scheduled); }},
-    {"protect-operands", [](Run r) { insert_copies(r.out.scheduled, Order::open); }},
+    {"protect-operands",
+     [](Run r) { insert_copies(r.out.scheduled, Order::open, r.machine.backend); }},
     {"schedule", [](Run r) { r.out.least_peak = keep_memory_low(r.out.scheduled, r.machine); }},
     {"overlap-collectives", overlap_collectives},
     {"rematerialise", rematerialise_past_room},
-    {"insert-copies", [](Run r) { insert_copies(r.out.scheduled, Order::final); }},
+    {"insert-copies",
+     [](Run r) { insert_copies(r.out.scheduled, Order::final, r.machine.backend); }},
 });
 
 const Pass* pass_called(std::string_view name) {

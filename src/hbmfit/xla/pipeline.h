@@ -16,6 +16,7 @@ struct Compilation {
   double worst_peak = 0;  // the same, for a CPU whose compiler widens and does not fuse
   std::optional<double> final_peak{};  // once collectives overlap, if that was measured
   double recomputed = 0;               // the bytes by which making values again lowered the peak
+  double cut_bytes = 0;                // written only because XLA limits the size of a kernel
   // Operations that are not understood, each named once, and the bytes of the largest one's arrays.
   // They are taken to need those whole, and nothing else.
   std::vector<std::string> unknown{};

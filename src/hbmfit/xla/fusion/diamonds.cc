@@ -3,11 +3,13 @@
 namespace hbmfit::compiler {
 namespace {
 
-constexpr std::int64_t longest_row = 16384;  // that a block of threads can hold
-
+// A scalar, or a broadcast of a constant one or of an argument of the program.
 bool is_uniform(const Graph& graph, Id id) {
-  return graph[id].dims.empty() ||
-         (graph[id].op == Op::broadcast && graph[graph[id].operands[0]].dims.empty());
+  if (graph[id].dims.empty()) return true;
+  if (graph[id].op != Op::broadcast) return false;
+  const Id source = graph[id].operands[0];
+  return graph[source].op == Op::constant ? graph[source].dims.empty()
+                                          : source < std::ssize(graph.blocks[0].parameters);
 }
 
 // The one array that a reshape or an operation element by element is of, or no_id.
@@ -44,8 +46,8 @@ class DiamondMatcher {
         graph_[diamond.root].operands.size() != 2)
       return std::nullopt;
     const Ids sides = graph_[diamond.root].operands;
-    const Id other = sides[sides[0] == diamond.inside.back() ? 1 : 0];
-    if (source(other, diamond.inside) != source(node.operands[0], diamond.inside))
+    if (sides[1] != diamond.inside.back()) return std::nullopt;
+    if (source(sides[0], diamond.inside) != source(node.operands[0], diamond.inside))
       return std::nullopt;
     std::ranges::sort(diamond.inside);
     return diamond;

@@ -13,6 +13,7 @@ class FusionBuilder {
  public:
   FusionBuilder(Graph& graph, const Machine& machine)
       : graph_(graph),
+        machine_(machine),
         backend_(machine.backend),
         fusions_(choose_fusions(graph, machine)),
         now_(graph.nodes.size()),
@@ -21,11 +22,11 @@ class FusionBuilder {
     std::iota(now_.begin(), now_.end(), 0);
   }
 
-  void run() {
+  double run() {
     std::vector<std::vector<Unit>> all;
     all.reserve(graph_.blocks.size());
     for (const Block& block : graph_.blocks) all.push_back(units_of(block));
-    merge_siblings(graph_, fusions_, backend_, all);
+    merge_siblings(graph_, fusions_, machine_, all);
     for (std::size_t b = 0; b < all.size(); ++b) {
       Block& block = graph_.blocks[b];
       const std::vector<Unit>& units = all[b];
@@ -40,6 +41,7 @@ class FusionBuilder {
       }
       for (Id& result : block.results) result = now_[result];
     }
+    return fusions_.cut_bytes;
   }
 
  private:
@@ -68,6 +70,15 @@ class FusionBuilder {
         seen_[operand] = mark_;
         const bool joins = is_sort ? graph_[operand].op == Op::iota : is_inside(operand);
         (joins ? members_ : inputs_).push_back(operand);
+      }
+    }
+    if (backend_ != Backend::gpu) return;
+    // XLA lists the operands as it came upon them, which decides the order of a schedule.
+    auto next_input = inputs_.begin();
+    for (const Id root : roots) {
+      for (const Read& read : fusions_.kernels[root].reads) {
+        const auto at = std::find(next_input, inputs_.end(), read.value);
+        if (at != inputs_.end()) std::rotate(next_input++, at, at + 1);
       }
     }
   }
@@ -166,7 +177,7 @@ class FusionBuilder {
   std::uint64_t reordered(const Kernel& kernel) const {
     std::uint64_t bits = 0;
     for (const Read& read : kernel.reads) {
-      const Id number = read.path == 0 ? no_id : input_number(read.value);
+      const Id number = read.is_in_order ? no_id : input_number(read.value);
       if (number >= 0 && number < 64) bits |= std::uint64_t{1} << number;
     }
     return bits;
@@ -181,8 +192,11 @@ class FusionBuilder {
       const Node& node = graph_[root];
       const Kernel& kernel = fusions_.kernels[root];
       detail.traffic += traffic_of(kernel);
+      // XLA has no estimate for a kernel that Triton emits.
+      if (!kernel.holds_rows)
+        detail.microseconds += time_of(kernel, *machine_.costs) / machine_.costs->launch_time;
       detail.is_tiled |= backend_ == Backend::gpu && !kernel.holds_rows &&
-                         (kernel.reduction != no_id || kernel.turn != 0);
+                         (kernel.reduction != no_id || turn_of(kernel) != 0);
       // A reduction has read each element by the time that another result is written over it.
       if (kernel.reduction == no_id || roots.size() == 1) detail.overwritable &= ~reordered(kernel);
       for (Id i = 0; needed_[root] && i < result_count(node); ++i) {
@@ -223,6 +237,7 @@ class FusionBuilder {
   }
 
   Graph& graph_;
+  const Machine& machine_;
   Backend backend_;
   Fusions fusions_;
   // By node, of those that there were at first.
@@ -236,6 +251,6 @@ class FusionBuilder {
 
 }  // namespace
 
-void fuse(Graph& graph, const Machine& machine) { FusionBuilder(graph, machine).run(); }
+double fuse(Graph& graph, const Machine& machine) { return FusionBuilder(graph, machine).run(); }
 
 }  // namespace hbmfit::compiler

@@ -9,6 +9,7 @@ struct Fusions {
   std::vector<bool> inlined;        // by node: fusions that need it compute it themselves
   std::vector<bool> kept{};         // by node: something other than a fusion needs it in memory
   std::vector<FewIds> consumers{};  // by node: the kernels that read it
+  double cut_bytes = 0;  // of the arrays that are written only because a kernel is at its limit
 };
 
 // A row is reduced, and the result is spread back over that row, as in a softmax or a norm. On a
@@ -35,7 +36,7 @@ struct Unit {
 
 // Merges fusions that read the same array, or of which one feeds the other, into one with several
 // results. `units` is by block, and each list stays in an order in which it can run.
-void merge_siblings(const Graph& graph, const Fusions& fusions, Backend backend,
+void merge_siblings(const Graph& graph, const Fusions& fusions, const Machine& machine,
                     std::vector<std::vector<Unit>>& units);
 
 }  // namespace hbmfit::compiler

@@ -1,16 +1,19 @@
+#include <cmath>
 #include <numeric>
 #include <queue>
+#include <ranges>
 #include <tuple>
+#include <unordered_map>
 #include <utility>
 
 #include "hbmfit/xla/fusion/fusion.h"
+#include "hbmfit/xla/post_order.h"
 #include "hbmfit/xla/schedule/occupancy.h"
 
 namespace hbmfit::compiler {
 namespace {
 
-constexpr double launch = 3350e3;  // in the units of time_of()
-constexpr std::size_t most_reads = 96;
+constexpr std::size_t most_operands = 94;  // with its result and that of the producer, 96
 constexpr double largest_kernel = 10'000;
 
 bool would_nest_reductions(const Kernel& a, const Kernel& b) {
@@ -30,7 +33,9 @@ class PriorityFusion {
  public:
   PriorityFusion(const Graph& graph, const Machine& machine)
       : graph_(graph),
+        machine_(machine),
         backend_(machine.backend),
+        costs_(*machine.costs),
         room_(room_of(graph, machine)),
         out_{std::vector<Kernel>(graph.nodes.size()), std::vector<bool>(graph.nodes.size())},
         consumers_(graph.nodes.size()),
@@ -38,6 +43,7 @@ class PriorityFusion {
         slices_(graph.nodes.size()),
         kept_(graph.nodes.size()),
         viewed_(graph.nodes.size()),
+        refused_(graph.nodes.size()),
         times_(graph.nodes.size()),
         queued_(graph.nodes.size()),
         passed_over_(graph.nodes.size()),
@@ -45,16 +51,24 @@ class PriorityFusion {
 
   Fusions run() {
     std::iota(age_.begin(), age_.end(), 0);
+    if (backend_ == Backend::gpu) {
+      Id next = 0;
+      for (const Block& block : graph_.blocks) {
+        for (const Id id : post_order_of(graph_, block)) age_[id] = next++;
+      }
+    }
     for (const Block& block : graph_.blocks) {
       for (const Id id : block.results) note_plain_use(id);
       for (const Id id : block.nodes) note_uses(id);
     }
-    // What reads nothing costs nothing to repeat, so it goes first.
+    // What reads nothing costs nothing to repeat. A GPU weighs it with the rest all the same.
     for (Id id = 0; id < graph_.size(); ++id) {
-      if (graph_[id].op == Op::broadcast && out_.kernels[id].reads.empty() && may_go_in(id))
+      if (backend_ != Backend::gpu && graph_[id].op == Op::broadcast &&
+          out_.kernels[id].reads.empty() && may_go_in(id))
         take_in(id);
     }
     if (backend_ == Backend::gpu) {
+      take_in_bitcasts();
       for (const Diamond& diamond : find_diamonds(graph_)) close(diamond);
     }
     for (Id id = 0; id < graph_.size(); ++id) {
@@ -68,6 +82,8 @@ class PriorityFusion {
       if (consumers_[id].size() <= many_consumers ? may_go_in(id) : gain_of(id) > 0)
         reconsider(take_in(id));
     }
+    for (Id id = 0; id < graph_.size(); ++id)
+      out_.cut_bytes += refused_[id] && !out_.inlined[id] && !kept_[id] ? bytes_of(graph_[id]) : 0;
     out_.kept = std::move(kept_);
     out_.consumers = std::move(consumers_);
     return std::move(out_);
@@ -76,7 +92,7 @@ class PriorityFusion {
  private:
   // Past this, a producer's gain is worked out again only when its turn comes, or if it has none,
   // once in so many changes to its consumers.
-  static constexpr std::size_t many_consumers = 8;
+  static constexpr std::size_t many_consumers = 128;
 
   // A use that is behind a reshape does not stop XLA, which may then compute the value twice.
   void note_plain_use(Id id, bool is_reshaped = false) {
@@ -97,8 +113,12 @@ class PriorityFusion {
       }
       return;
     }
-    out_.kernels[id] = lone_kernel(graph_, id, backend_);
-    times_[id] = time_of(out_.kernels[id]);
+    out_.kernels[id] = lone_kernel(graph_, id, machine_);
+    times_[id] = time_of(out_.kernels[id], costs_);
+    if (backend_ == Backend::gpu) {
+      note_scalars(id);
+      price_repeated_operands(id);
+    }
     if (node.op == Op::slice) ++slices_[through_reshapes(graph_, node.operands[0])];
     if (node.op == Op::update || node.op == Op::scatter) {
       for (const Id target : node.operands.first(result_count(node)))
@@ -107,23 +127,57 @@ class PriorityFusion {
     for (const Read& read : out_.kernels[id].reads) add_consumer(read.value, id);
   }
 
+  // Until an operation such as `x * x` is in a fusion, XLA has it read its operand twice.
+  void price_repeated_operands(Id id) {
+    const Node& node = graph_[id];
+    const Kernel& kernel = out_.kernels[id];
+    if (node.op != Op::elementwise || !kernel.is_lone || kernel.reads.empty() ||
+        kernel.reads.size() == node.operands.size())
+      return;
+    scratch_ = kernel;
+    scratch_.reads.resize(node.operands.size(), kernel.reads.back());
+    times_[id] = time_of(scratch_, costs_);
+  }
+
+  void note_scalars(Id id) {
+    auto& scalars = out_.kernels[id].scalars;
+    for (const Id operand : graph_[id].operands) {
+      if (elements(graph_[operand].dims) > 1) continue;
+      const auto number = scalar_numbers_.try_emplace(operand, scalar_numbers_.size()).first;
+      scalars.set(number->second % scalars.size());
+    }
+  }
+
+  // XLA fuses these before all else, the newest first, and each user is thereby made anew.
+  void take_in_bitcasts() {
+    std::vector<std::tuple<Id, Id, Id>> uses;  // the age of a bitcast, the bitcast, and a user
+    for (Id id = 0; id < graph_.size(); ++id) {
+      for (const Id operand : times_[id] > 0 ? graph_[id].operands : Ids()) {
+        if (graph_[operand].op == Op::reshape || graph_[operand].opcode == "bitcast-convert")
+          uses.emplace_back(-age_[operand], operand, id);
+      }
+    }
+    std::ranges::sort(uses);
+    for (const auto& [age, bitcast, user] : uses) {
+      if (graph_[bitcast].op == Op::reshape) {
+        renew(user);
+      } else if (may_go_in(bitcast)) {
+        take_in(bitcast);
+      }
+    }
+  }
+
+  void renew(Id id) {
+    if (age_[id] < graph_.size()) age_[id] = graph_.size() + fusions_++;
+  }
+
   void close(const Diamond& diamond) {
     const auto is_held = [&](Id id) { return kept_[id] || pins_[id] > 0 || out_.inlined[id]; };
     if (std::ranges::any_of(diamond.inside, is_held)) return;
-    Kernel& kernel = out_.kernels[diamond.root];
-    double flops = kernel.flops;
-    for (const Id id : diamond.inside) flops += out_.kernels[id].flops;
-    for (const Id id : diamond.inside) {
+    out_.kernels[diamond.root].holds_rows = true;
+    for (const Id id : diamond.inside | std::views::reverse) {
       if (graph_[id].op != Op::reshape) take_in(id);
     }
-    std::ranges::stable_sort(kernel.reads, {}, &Read::value);
-    kernel.reads.erase(std::ranges::unique(kernel.reads, {}, &Read::value).begin(),
-                       kernel.reads.end());
-    for (Read& read : kernel.reads)
-      read = {read.value, 1, read.bytes, path_through(diamond.root), 0, read.bits};
-    kernel.flops = flops;
-    kernel.holds_rows = true;
-    times_[diamond.root] = time_of(kernel);
   }
 
   void add_consumer(Id value, Id consumer) {
@@ -138,9 +192,11 @@ class PriorityFusion {
         node.op == Op::scatter)
       return false;
     const Kernel& kernel = out_.kernels[id];
-    if (kernel.reduction != no_id && !kernel.holds_rows)
-      return std::ranges::all_of(consumers_[id],
-                                 [&](Id user) { return out_.kernels[user].is_unary; });
+    if (kernel.reduction != no_id && !kernel.holds_rows) {
+      return std::ranges::all_of(consumers_[id], [&](Id user) {
+        return out_.kernels[user].is_unary || out_.kernels[user].holds_rows;
+      });
+    }
     if (node.op == Op::reduce) return backend_ == Backend::gpu || !kernel.has_real_reduction;
     if (node.op == Op::reduce_window)
       return backend_ == Backend::gpu ? !runs_along_rows(node)
@@ -151,49 +207,18 @@ class PriorityFusion {
     const Op op = graph_[consumer].op;
     return consumers_[id].size() == 1 && !out_.kernels[consumer].has_product &&
            std::ranges::all_of(out_.kernels[consumer].reads, [&](const Read& read) {
-             return read.value != id || read.path == 0 || op == Op::update || op == Op::reduce;
+             return read.value != id || read.is_in_order || op == Op::update || op == Op::reduce;
            });
   }
 
-  void merge(Id producer, Id consumer, Kernel& both) const {
-    const Kernel& first = out_.kernels[producer];
-    const Kernel& second = out_.kernels[consumer];
-    both.reads.clear();
-    both.written = second.written;
-    both.flops = second.flops;
-    both.size = second.size;
-    both.turn = second.turn;
-    both.reduction = second.reduction != no_id ? second.reduction : first.reduction;
-    both.has_turn = first.has_turn || second.has_turn;
-    both.has_real_reduction = first.has_real_reduction || second.has_real_reduction;
-    both.is_unary = first.is_unary && second.is_unary;
-    both.has_product = first.has_product || second.has_product;
-    both.holds_rows = first.holds_rows || second.holds_rows;
-    both.is_for_triton = first.is_for_triton && second.is_for_triton;
-    const auto add = [&](Read read) {
-      for (Read& other : both.reads) {
-        if (other.value != read.value || other.path != read.path) continue;
-        other.times = std::max(other.times, read.times);
-        other.views += read.views;
-        return;
-      }
-      both.reads.push_back(read);
-    };
-    for (const Read& outer : second.reads) {
-      if (outer.value != producer) both.reads.push_back(outer);
-    }
-    for (const Read& outer : second.reads) {
-      if (outer.value != producer) continue;
-      const float copies = std::max(outer.views, 1.0F);
-      both.flops += first.flops * outer.times * copies;
-      both.size += first.size;
-      // It is built around a transpose only if that is the one that its results come straight from.
-      if (outer.path == 0 && first.turn != 0) both.turn = second.turn == 0 ? first.turn : 0;
-      for (const Read& inner : first.reads) {
-        add({inner.value, inner.times * outer.times, inner.bytes, inner.path + outer.path,
-             std::max(inner.views * copies, outer.views), inner.bits});
-      }
-    }
+  void merge(Id producer, Id consumer) {
+    merge_kernels(out_.kernels[producer], producer, out_.kernels[consumer],
+                  backend_ == Backend::tpu ? 0 : ++clones_, scratch_);
+  }
+
+  bool has_too_many_operands(const Kernel& both, const Kernel& consumer) const {
+    if (both.reads.size() + both.scalars.count() <= most_operands) return false;
+    return operand_count(both) > std::max(most_operands, operand_count(consumer));
   }
 
   // An update may read the part that it overwrites, but no other, so a stencil is computed apart.
@@ -203,19 +228,23 @@ class PriorityFusion {
   }
 
   double gain_of(Id id) {
+    refused_[id] = false;
     // A softmax that a product needs in memory anyway is read from there, and not made again.
     if (!may_go_in(id) || (kept_[id] && out_.kernels[id].holds_rows)) return 0;
-    double gain = launch + times_[id];
+    double gain = costs_.launch_time + times_[id];
     // It prices the reshape as one more consumer, which writes nothing.
     if (viewed_[id]) gain -= times_[id] - out_.kernels[id].written;
     for (const Id consumer : consumers_[id]) {
       if (would_nest_reductions(out_.kernels[id], out_.kernels[consumer])) return 0;
       if (updates_stencil(consumer) && out_.kernels[id].reads.size() > 1) return 0;
-      merge(id, consumer, scratch_);
-      if (scratch_.reads.size() > most_reads || scratch_.size > largest_kernel ||
-          (scratch_.holds_rows && !scratch_.is_for_triton))
+      merge(id, consumer);
+      if (has_too_many_operands(scratch_, out_.kernels[consumer]) ||
+          scratch_.size > largest_kernel) {
+        refused_[id] = true;
         return 0;
-      gain += times_[consumer] - time_of(scratch_);
+      }
+      if (scratch_.holds_rows && !scratch_.is_for_triton) return 0;
+      gain += times_[consumer] - time_of(scratch_, costs_);
     }
     // With no room for both an array and its source, a TPU computes it within each product.
     const auto is_product = [&](Id user) { return out_.kernels[user].has_product; };
@@ -234,7 +263,9 @@ class PriorityFusion {
   }
 
   void weigh(Id id) {
-    queued_[id] = gain_of(id);
+    // Rounded to about a nanosecond, as XLA's are, so that the age settles a tie.
+    constexpr double tick = 4096;
+    queued_[id] = backend_ == Backend::gpu ? std::ceil(gain_of(id) / tick) : gain_of(id);
     if (queued_[id] > 0) queue_.emplace(queued_[id], age_[id], id);
   }
 
@@ -261,10 +292,10 @@ class PriorityFusion {
     if (graph_[id].op == Op::update) read_target(id);
     FewIds consumers = std::move(consumers_[id]);
     for (const Id consumer : consumers) {
-      merge(id, consumer, scratch_);
+      merge(id, consumer);
       out_.kernels[consumer] = scratch_;
-      times_[consumer] = time_of(scratch_);
-      if (age_[consumer] == consumer) age_[consumer] = graph_.size() + fusions_++;
+      times_[consumer] = time_of(scratch_, costs_);
+      renew(consumer);
     }
     for (const Read& read : out_.kernels[id].reads) {
       for (const Id consumer : consumers) add_consumer(read.value, consumer);
@@ -291,7 +322,9 @@ class PriorityFusion {
   }
 
   const Graph& graph_;
+  const Machine& machine_;
   Backend backend_;
+  const KernelCosts& costs_;
   std::optional<double> room_;
   Fusions out_;
   std::vector<FewIds> consumers_;  // the kernels that read it
@@ -299,6 +332,7 @@ class PriorityFusion {
   std::vector<int> slices_;        // how many are taken of each value
   std::vector<bool> kept_;         // it is needed in memory even if it does
   std::vector<bool> viewed_;       // and that by a reshape which is there before fusion
+  std::vector<bool> refused_;      // when it was last weighed, a consumer was at its limit
   std::vector<double> times_;      // of its kernel, or 0 if it has none
   std::vector<double> queued_;     // its gain, while it is in the queue
   std::vector<std::size_t> passed_over_;
@@ -307,6 +341,8 @@ class PriorityFusion {
   std::priority_queue<std::tuple<double, Id, Id>> queue_;
   std::vector<Id> age_;
   Id fusions_ = 0;
+  std::unordered_map<Id, std::size_t> scalar_numbers_;
+  std::uint64_t clones_ = 0;
   Kernel scratch_;
   std::vector<Id> affected_;
 };

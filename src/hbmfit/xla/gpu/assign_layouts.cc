@@ -1,10 +1,12 @@
 #include "hbmfit/xla/gpu/assign_layouts.h"
 
 #include <deque>
+#include <ranges>
 #include <utility>
 
 #include "hbmfit/base/text.h"
 #include "hbmfit/xla/machine.h"
+#include "hbmfit/xla/post_order.h"
 
 namespace hbmfit::compiler {
 namespace {
@@ -15,12 +17,7 @@ Ordering with_major(std::size_t rank, std::int64_t dimension) {
 
 // cuDNN wants the features last. `labels` has the two other dimensions, and then the spatial ones.
 Ordering for_convolution(Dims labels) {
-  const std::int64_t low = std::min(labels[0], labels[1]);
-  const std::int64_t high = std::max(labels[0], labels[1]);
-  const Sizes spatial = indices(labels.size(), labels.first(2));
-  // A filter with its spatial dimensions first has its output features last.
-  return low == std::ssize(labels) - 2 ? joined(Sizes{high}, spatial, Sizes{low})
-                                       : joined(Sizes{low}, spatial, Sizes{high});
+  return joined(labels.first(1), labels.subspan(2), labels.subspan(1, 1));
 }
 
 // XLA would have what is reduced lie in rows, if they fill a warp of threads.
@@ -30,8 +27,7 @@ std::optional<Ordering> in_rows(const Node& reduce, Dims operand, Dims result) {
 }
 
 bool is_opaque(Op op) {
-  return op == Op::fft || op == Op::sort || op == Op::top_k || op == Op::solve ||
-         op == Op::kernel || op == Op::select_and_scatter;
+  return op == Op::fft || op == Op::sort || op == Op::top_k || op == Op::solve || op == Op::kernel;
 }
 
 // The solvers of linear algebra take and give matrices by columns, as Fortran has them.
@@ -43,17 +39,14 @@ Ordering for_opaque(const Graph& graph, const Node& owner, std::size_t rank) {
   return ordering;
 }
 
-// The place of a dimension that a slice cuts down to 1 says nothing of its operand's.
-Ordering before_slicing(Dims ordering, Dims slice, Dims whole) {
-  const auto is_cut = [&](std::int64_t d) { return slice[d] == 1 && whole[d] > 1; };
-  Ordering kept;
-  for (const std::int64_t d : ordering) {
-    if (!is_cut(d)) kept.push_back(d);
+// The ordering of a broadcast's operand that agrees with that of its result.
+Ordering before_spreading(const Node& broadcast, Dims result) {
+  Ordering ordering;
+  for (const std::int64_t d : result) {
+    const auto at = std::ranges::find(broadcast.axes, d);
+    if (at != broadcast.axes.end()) ordering.push_back(at - broadcast.axes.begin());
   }
-  Ordering result;
-  for (std::int64_t d = 0, next = 0; d < std::ssize(ordering); ++d)
-    result.push_back(is_cut(d) ? d : kept[next++]);
-  return result;
+  return ordering;
 }
 
 bool only_changes_ones(Dims a, Dims b) {
@@ -80,51 +73,67 @@ bool must_sum_last(const Graph& graph, const Node& product, std::size_t operand)
          is_unpacked(graph, product.operands[operand]);
 }
 
+// Follows XLA's list of constraints, since the order in which they meet decides where the
+// transposes are.
 class LayoutAssignment {
  public:
   LayoutAssignment(const Graph& graph, Arena& arena)
       : graph_(graph),
         arena_(arena),
         users_(users_of(graph)),
-        orderings_(graph.nodes.size()),
-        partner_(graph.nodes.size(), no_id),
-        in_body_(graph.nodes.size(), no_id) {}
+        results_(graph.nodes.size()),
+        first_operand_(graph.nodes.size() + 1),
+        is_fixed_(graph.nodes.size()),
+        becomes_(graph.nodes.size(), no_id),
+        in_body_(graph.nodes.size(), no_id) {
+    for (Id id = 0; id < graph.size(); ++id)
+      first_operand_[id + 1] = first_operand_[id] + graph[id].operands.size();
+    operands_.resize(first_operand_.back());
+  }
 
   // A loop's body has its way first, and its caller must follow.
   std::vector<Dims> run() {
     for (const Node& node : graph_.nodes) {
       for (Id i = 0; node.op == Op::loop && i < node.results; ++i) {
         const Block& body = graph_.blocks[node.blocks[1]];
-        partner_[body.parameters[i]] = body.results[i];
-        partner_[body.results[i]] = body.parameters[i];
+        becomes_[body.results[i]] = body.parameters[i];
         in_body_[graph_.blocks[node.blocks[0]].parameters[i]] = body.parameters[i];
       }
     }
-    for (std::size_t b = graph_.blocks.size(); b-- > 0;) {
-      const Block& block = graph_.blocks[b];
-      for (const Id id : block.nodes) fix_results(id, b == 0);
-      for (const Id id : block.nodes) offer_demands(id);
-      for (const Id id : block.results) {
-        if (b == 0) queue_.push_back({id, plain(id)});
-      }
-      spread();
-      for (const Id id : block.nodes) {
-        if (!orderings_[id].empty() || graph_[id].results > 0) continue;
-        orderings_[id] = plain(id);
-        if (graph_[id].dims.size() < 2) continue;
-        pass_on(id);
-        spread();
-      }
-    }
-    return std::move(orderings_);
+    for (std::size_t b = graph_.blocks.size(); b-- > 0;) assign(graph_.blocks[b], b == 0);
+    std::vector<Dims> orderings(results_.size());
+    std::ranges::transform(results_, orderings.begin(), &Constraint::ordering);
+    return orderings;
   }
 
  private:
-  struct Offer {
-    Id value;
-    Dims ordering;
-    bool is_fixed = false;  // it has that ordering already, but has yet to pass it on
+  // An ordering for a value, or for one use of it.
+  struct Constraint {
+    Dims ordering{};
+    bool is_binding = false;  // it overrides an earlier one
+    bool is_urgent = true;    // it is passed on before those that wait
+    int priority = 0;         // so does a higher one
   };
+
+  // A constraint that has yet to be passed on.
+  struct Pending {
+    Id node = no_id;     // or else it is on the results of the program
+    Id operand = no_id;  // or else it is on the node's result
+  };
+
+  // The last constraint to be added is the first to spread.
+  void assign(const Block& block, bool is_entry) {
+    const std::vector<Id> nodes = post_order_of(graph_, block);
+    for (const Id id : nodes) constrain_by_caller(id, is_entry);
+    if (is_entry) enqueue({}, true);
+    for (const Id id : nodes | std::views::reverse) constrain_by_kernel(id);
+    spread();
+    for (const Id id : nodes) {
+      if (!results_[id].ordering.empty() || graph_[id].results > 0) continue;
+      constrain_result(id, {plain(id)});
+      spread();
+    }
+  }
 
   Dims plain(Id id) {
     const std::size_t rank = graph_[id].dims.size();
@@ -141,7 +150,7 @@ class LayoutAssignment {
     return in_body_[id];
   }
 
-  std::optional<Ordering> own_ordering(Id id, bool is_entry) const {
+  std::optional<Ordering> own_ordering(Id id) const {
     const Node& node = graph_[id];
     const Node& owner = graph_[owner_of(graph_, id)];
     const std::size_t rank = node.dims.size();
@@ -155,61 +164,33 @@ class LayoutAssignment {
         return Ordering(wanted.begin(), wanted.end());
     }
     if (is_opaque(owner.op)) return for_opaque(graph_, owner, rank);
-    if ((node.op == Op::parameter && is_entry) || (node.op == Op::dot && rank > 2))
-      return indices(rank);
+    if (node.op == Op::dot && rank > 2) return indices(rank);
     return std::nullopt;
   }
 
-  void fix_results(Id id, bool is_entry) {
-    if (graph_[id].results > 0 || graph_[id].dims.size() < 2) return;
-    if (const Id leader = leader_of(id); leader != no_id) {
-      orderings_[id] = orderings_[leader];
-    } else if (const auto own = own_ordering(id, is_entry)) {
-      orderings_[id] = arena_.dims(*own);
-    }
-  }
-
-  void offer_demands(Id id) {
+  // The program's arguments, and what passes between blocks.
+  void constrain_by_caller(Id id, bool is_entry) {
     const Node& node = graph_[id];
-    if (!orderings_[id].empty()) queue_.push_back({id, {}, true});
-    std::size_t next = node.op == Op::conditional ? 1 : 0;
+    if (const Id leader = node.results > 0 ? no_id : leader_of(id); leader != no_id) {
+      constrain_result(id, {results_[leader].ordering, true});
+    } else if (node.op == Op::parameter && is_entry) {
+      constrain_result(id, {plain(id), true});
+    }
+    Id next = node.op == Op::conditional ? 1 : 0;
     for (const Id block : node.op == Op::loop ? node.blocks.last(1) : node.blocks) {
       for (const Id parameter : graph_.blocks[block].parameters)
-        queue_.push_back({node.operands[next++], orderings_[parameter]});
-    }
-    for (std::size_t i = 0; i < node.operands.size(); ++i) {
-      if (const auto ordering = demanded(graph_, node, i))
-        queue_.push_back({node.operands[i], arena_.dims(*ordering)});
+        constrain_operand(id, next++, {results_[parameter].ordering, true});
     }
   }
 
-  void spread() {
-    while (!queue_.empty()) {
-      const Offer offer = queue_.front();
-      queue_.pop_front();
-      if (!offer.is_fixed) {
-        if (!is_open(offer.value)) continue;
-        orderings_[offer.value] = offer.ordering;
-      }
-      pass_on(offer.value);
-    }
-  }
-
-  void pass_on(Id id) {
-    pass_to_operands(id);
-    for (const Id user : users_[id]) pass_to_user(id, user);
-    if (partner_[id] != no_id) offer_to(partner_[id], orderings_[id], false);
-  }
-
-  bool is_open(Id id) const { return orderings_[id].empty() && graph_[id].dims.size() >= 2; }
-
-  // An offer that has to cross a real reshape waits for all the others.
-  void offer_to(Id id, Dims ordering, bool is_urgent = true) {
-    if (!is_open(id) || ordering.size() != graph_[id].dims.size()) return;
-    if (is_urgent) {
-      queue_.push_front({id, ordering});
-    } else {
-      queue_.push_back({id, ordering});
+  void constrain_by_kernel(Id id) {
+    const Node& node = graph_[id];
+    for (Id i = 0; i < std::ssize(node.operands); ++i)
+      constrain_operand(id, i, {kept(demanded(graph_, node, i)), true});
+    if (node.results == 0 && node.dims.size() > 1) {
+      const Dims own = kept(own_ordering(id));
+      constrain_result(id, {own, true});
+      is_fixed_[id] = !own.empty();
     }
   }
 
@@ -217,50 +198,144 @@ class LayoutAssignment {
     return ordering ? arena_.dims(*ordering) : Dims();
   }
 
-  void pass_to_operands(Id id) {
-    const Node& node = graph_[id];
-    const Node& owner = graph_[owner_of(graph_, id)];
-    const Dims own = orderings_[id];
-    if (owner.op == Op::barrier) return offer_to(owner.operands[node.number], own);
-    for (const Id operand : owner.op == Op::scatter ? owner.operands.first(1) : owner.operands) {
-      if (!is_open(operand)) continue;
-      const Dims dims = graph_[operand].dims;
-      if ((node.op == Op::slice || node.op == Op::dynamic_slice) && dims.size() == own.size()) {
-        offer_to(operand, kept(before_slicing(own, node.dims, dims)));
-      } else if (has_trait(owner.op, trait::keeps_layout)) {
-        offer_to(operand, own);
+  void enqueue(Pending pending, bool is_urgent) {
+    if (is_urgent) return queue_.push_front(pending);
+    queue_.push_back(pending);
+  }
+
+  void constrain_result(Id id, Constraint wanted) {
+    if (wanted.ordering.size() != graph_[id].dims.size() || graph_[id].results > 0) return;
+    Constraint& own = results_[id];
+    if (same(own.ordering, wanted.ordering)) {
+      if ((own.is_binding || !wanted.is_binding) && own.priority >= wanted.priority) return;
+      wanted.is_binding = wanted.is_binding || own.is_binding;
+      wanted.priority = std::max(wanted.priority, own.priority);
+    } else if (!own.ordering.empty() && ((!wanted.is_binding && wanted.priority <= own.priority) ||
+                                         is_fixed_[id] || !may_change())) {
+      return;
+    }
+    own = wanted;
+    if (wanted.ordering.size() > 1) enqueue({id}, wanted.is_urgent);
+  }
+
+  void constrain_operand(Id user, Id number, Constraint wanted) {
+    const Node& node = graph_[user];
+    const Node& operand = graph_[node.operands[number]];
+    if (operand.dims.size() < 2 || wanted.ordering.size() != operand.dims.size()) return;
+    // A slice of a stack gives way to the stack.
+    if (!wanted.is_binding && ((node.op == Op::update && number > 0) ||
+                               (node.op == Op::reshape && operand.op == Op::dynamic_slice))) {
+      wanted.is_urgent = false;
+      --wanted.priority;
+    }
+    Constraint& own = operands_[first_operand_[user] + number];
+    if (!own.ordering.empty() && (same(own.ordering, wanted.ordering) || !wanted.is_binding ||
+                                  own.priority > wanted.priority || !may_change()))
+      return;
+    own = wanted;
+    enqueue({user, number}, wanted.is_urgent);
+  }
+
+  // Binding constraints could override each other for ever.
+  bool may_change() { return ++changes_ < std::ssize(operands_); }
+
+  void spread() {
+    while (!queue_.empty()) {
+      const auto [id, operand] = queue_.front();
+      queue_.pop_front();
+      if (id == no_id) {
+        for (const Id result : graph_.blocks[0].results) constrain_result(result, {plain(result)});
+        continue;
       }
-      if (node.op == Op::transpose) offer_to(operand, kept(picked(node.axes, own)));
-      if (node.op == Op::reduce) offer_to(operand, kept(in_rows(node, dims, own)), false);
-      if (node.op == Op::reshape)
-        offer_to(operand, kept(aligned(node.dims, own, dims)), only_changes_ones(node.dims, dims));
+      if (operand != no_id) {
+        pass_on_use(id, operand);
+        continue;
+      }
+      pass_to_operands(id);
+      const Constraint own = results_[id];
+      for (const Id user : users_[id]) {
+        for (Id i = 0; i < std::ssize(graph_[user].operands); ++i) {
+          if (graph_[user].operands[i] == id && graph_[user].blocks.empty())
+            constrain_operand(user, i, {own.ordering, false, true, own.priority});
+        }
+      }
+      if (becomes_[id] != no_id) constrain_result(becomes_[id], {own.ordering});
     }
   }
 
-  void pass_to_user(Id id, Id user) {
+  // The operands that are laid out as its results are.
+  static Id alike_operands(const Node& node) {
+    if (node.op == Op::scatter) return result_count(node);
+    return has_trait(node.op, trait::keeps_layout) || node.op == Op::select_and_scatter
+               ? static_cast<Id>(node.operands.size())
+               : 0;
+  }
+
+  bool is_urgent_across(const Node& node) const {
+    if (node.op != Op::reshape) return node.op == Op::transpose;
+    const Dims from = graph_[node.operands[0]].dims;
+    return from.size() == 1 || only_changes_ones(node.dims, from);
+  }
+
+  // A reshape between vectors says nothing of either.
+  std::optional<Ordering> across_reshape(Dims from, Dims ordering, Dims to) const {
+    return longer_than_one(from).size() == 1 && longer_than_one(to).size() == 1
+               ? std::nullopt
+               : aligned(from, ordering, to);
+  }
+
+  void pass_to_operands(Id id) {
+    const Node& node = graph_[id];
+    const Id maker = owner_of(graph_, id);
+    const Node& owner = graph_[maker];
+    const Dims own = results_[id].ordering;
+    if (owner.op == Op::barrier) return constrain_operand(maker, node.number, {own, true});
+    for (Id i = 0; i < alike_operands(owner); ++i) constrain_operand(maker, i, {own, true});
+    if (node.operands.empty()) return;
+    const Dims dims = graph_[node.operands[0]].dims;
+    if (dims.size() < 2) return;
+    std::optional<Ordering> wanted;
+    if (node.op == Op::transpose) wanted = picked(node.axes, own);
+    if (node.op == Op::reduce) wanted = in_rows(node, dims, own);
+    if (node.op == Op::reshape) wanted = across_reshape(node.dims, own, dims);
+    if (node.op == Op::broadcast) wanted = before_spreading(node, own);
+    constrain_operand(id, 0, {kept(wanted), node.op == Op::broadcast, is_urgent_across(node)});
+  }
+
+  void pass_on_use(Id user, Id number) {
     const Node& node = graph_[user];
-    const Dims dims = graph_[id].dims;
-    const Dims own = orderings_[id];
-    for (Id i = 0; node.op == Op::barrier && i < node.results; ++i) {
-      if (node.operands[i] == id) offer_to(user + 1 + i, own);
+    const Constraint own = operands_[first_operand_[user] + number];
+    const Dims dims = graph_[node.operands[number]].dims;
+    const Constraint binding = {own.ordering, true, true, own.priority};
+    constrain_result(node.operands[number], {own.ordering, false, true, own.priority});
+    if (node.op == Op::barrier) return constrain_result(user + 1 + number, binding);
+    if (number < alike_operands(node)) {
+      // Of arrays that are joined, the largest decides.
+      const auto is_larger = [&](Id id) { return elements(graph_[id].dims) > elements(dims); };
+      if (node.op == Op::concatenate && std::ranges::any_of(node.operands, is_larger)) return;
+      for (Id i = 0; i < alike_operands(node); ++i) constrain_operand(user, i, binding);
+      for (Id i = 0; i < result_count(node); ++i)
+        constrain_result(result_of(graph_, user, i), binding);
+    } else if (node.op == Op::transpose || node.op == Op::reshape) {
+      const auto wanted = node.op == Op::transpose ? picked(inverse(node.axes), own.ordering)
+                                                   : across_reshape(dims, own.ordering, node.dims);
+      constrain_result(
+          user, {kept(wanted), node.op == Op::transpose, is_urgent_across(node), own.priority});
     }
-    if (node.results > 0 || !is_open(user)) return;
-    if (has_trait(node.op, trait::keeps_layout) &&
-        (node.op != Op::scatter || node.operands[0] == id))
-      offer_to(user, own);
-    if (node.op == Op::transpose) offer_to(user, kept(picked(inverse(node.axes), own)));
-    if (node.op == Op::reshape)
-      offer_to(user, kept(aligned(dims, own, node.dims)), only_changes_ones(node.dims, dims));
   }
 
   const Graph& graph_;
   Arena& arena_;
   Users users_;
   Dims plain_;  // 0, 1, 2 and so on
-  std::vector<Dims> orderings_;
-  std::vector<Id> partner_;  // a loop's parameter and the result that becomes it
-  std::vector<Id> in_body_;  // by parameter of a loop's condition
-  std::deque<Offer> queue_;
+  std::vector<Constraint> results_;
+  std::vector<Constraint> operands_;  // of each node in turn
+  std::vector<std::size_t> first_operand_;
+  std::vector<bool> is_fixed_;  // its kernel has one ordering only
+  std::vector<Id> becomes_;     // by result of a loop's body: the parameter of the next pass
+  std::vector<Id> in_body_;     // by parameter of a loop's condition
+  std::deque<Pending> queue_;
+  std::ptrdiff_t changes_ = 0;
 };
 
 }  // namespace
@@ -280,23 +355,34 @@ std::optional<Ordering> aligned(Dims from, Dims ordering, Dims to) {
     while (left != right) left < right ? left *= from[sources[i++]] : right *= to[targets[j++]];
     end_target[leader] = static_cast<std::int64_t>(j);
   }
-  Ordering result = indices(to.size(), targets);
+  // A dimension of 1 goes just before the next longer one, or else last.
+  Ordering result;
+  const auto append = [&](std::int64_t j) {
+    for (std::int64_t d = j == 0 ? 0 : targets[j - 1] + 1; d <= targets[j]; ++d)
+      result.push_back(d);
+  };
   std::int64_t previous = -1;
   for (const std::int64_t d : ordering) {
     if (from[d] == 1) continue;
     if (first_target[d] < 0 && *(std::ranges::find(sources, d) - 1) != previous)
       return std::nullopt;
-    for (std::int64_t j = first_target[d]; j < end_target[d]; ++j) result.push_back(targets[j]);
+    for (std::int64_t j = first_target[d]; j < end_target[d]; ++j) append(j);
     previous = d;
   }
+  for (std::int64_t d = targets.empty() ? 0 : targets.back() + 1; d < std::ssize(to); ++d)
+    result.push_back(d);
   return result;
 }
 
 std::optional<Ordering> demanded(const Graph& graph, const Node& node, std::size_t operand) {
   const std::size_t rank = graph[node.operands[operand]].dims.size();
   if (rank < 2) return std::nullopt;
-  if (node.op == Op::convolution)
-    return for_convolution(operand == 0 ? node.detail->input : node.detail->filter);
+  if (node.op == Op::convolution) {
+    const Detail& labels = *node.detail;
+    return for_convolution(operand == 0   ? labels.input
+                           : operand == 1 ? labels.filter
+                                          : labels.output);
+  }
   if (node.op == Op::all_to_all && !node.axes.empty() && std::cmp_less(node.axes[0], rank))
     return with_major(rank, node.axes[0]);
   if (node.op == Op::dot && must_sum_last(graph, node, operand))

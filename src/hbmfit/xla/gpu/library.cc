@@ -21,16 +21,10 @@ struct GemmCall {
 class GemmRewriter : public Rewriter {
  public:
   explicit GemmRewriter(const Graph& graph)
-      : Rewriter(graph, Merging::no), uses_(graph.nodes.size()), calls_(graph.nodes.size()) {
-    for (Id id = 0; id < graph.size(); ++id) {
-      for (const Id operand : graph[id].operands) uses_[operand] += is_live(id) ? 1 : 0;
-    }
-    for (const Block& block : graph.blocks) {
-      for (const Id id : block.results) ++uses_[id];
-    }
+      : Rewriter(graph, Merging::no), uses_(use_counts()), calls_(graph.nodes.size()) {
     for (Id id = 0; id < graph.size(); ++id) {
       const Node& node = graph[id];
-      if (node.op == Op::dot || node.op == Op::convolution) calls_[id] = {id};
+      if (node.op == Op::dot) calls_[id] = {id};
       if (!is_live(id) || node.op != Op::elementwise || node.operands.size() != 2) continue;
       calls_[id] = extended(node.opcode, node.operands[0], node.operands[1]);
       if (calls_[id].product == no_id)
@@ -65,16 +59,13 @@ class GemmRewriter : public Rewriter {
     const Id source = sole_source(value, is_gelu ? uses_in_gelu : 1);
     GemmCall call = source == no_id ? GemmCall{} : calls_[source];
     if (call.product == no_id || call.is_activated) return {};
-    const Node& product = in[call.product];
-    const bool is_dot = product.op == Op::dot;
-    if (!is_dot && product.detail->groups != 1) return {};
+
     if (opcode == "add") return summed(call, other);
-    call.is_activated =
-        (is_gelu && is_dot) || (opcode == "maximum" && uniform_value(in, other) == 0);
+    call.is_activated = is_gelu || (opcode == "maximum" && uniform_value(in, other) == 0);
     return call.is_activated ? call : GemmCall{};
   }
 
-  // Both libraries add a vector to each row, and cuBLAS also a matrix.
+  // cuBLAS adds a vector to each row, and a matrix.
   GemmCall summed(GemmCall call, Id other) const {
     const Node& product = in[call.product];
     const Node& term = in[other];
@@ -82,9 +73,8 @@ class GemmRewriter : public Rewriter {
     Id& place = is_bias ? call.bias : call.addend;
     if (place != no_id || term.dims.empty()) return {};
     place = other;
-    const bool fits = is_bias ? same(term.axes, Sizes{std::ssize(term.dims) - 1}) &&
-                                    term.dims.back() == product.dims.back()
-                              : product.op == Op::dot;
+    const bool fits = !is_bias || (same(term.axes, Sizes{std::ssize(term.dims) - 1}) &&
+                                   term.dims.back() == product.dims.back());
     return fits ? call : GemmCall{};
   }
 
@@ -117,7 +107,7 @@ class GemmRewriter : public Rewriter {
     Node node = in[call.product];
     std::vector<Id> operands;
     for (const Id operand : node.operands)
-      operands.push_back(node.op == Op::dot ? read_in_place(unspread(now[operand])) : now[operand]);
+      operands.push_back(read_in_place(unspread(now[operand])));
     Node result{.op = Op::element, .type = node.type, .dims = node.dims};
     if (call.addend != no_id) {
       operands.push_back(out.reshape(now[call.addend], node.dims));
@@ -126,12 +116,18 @@ class GemmRewriter : public Rewriter {
     }
     if (call.bias != no_id) operands.push_back(now[in[call.bias].operands[0]]);
     node.operands = out.arena().ids(operands);
-    // cuDNN's scratch is chosen by autotuning. Its result is in a tuple all the same.
-    if (node.op == Op::convolution) return out.add(node, std::array{result}) + 1;
+
     return out.add(node, std::array{result, Node{.type = {"s8", 8}, .dims = workspace}}) + 1;
   }
 
   void rewrite(Id old) override {
+    if (in[old].op == Op::convolution) {
+      // cuDNN's scratch is chosen by autotuning. Its result is in a tuple all the same.
+      Node call = in[old];
+      call.operands = operands_of(old);
+      now[old] = out.add(call, {&in[old], 1}) + 1;
+      return;
+    }
     const GemmCall& call = calls_[old];
     if (call.product == no_id) return copy(old);
     out.set_source(in[call.product].source);

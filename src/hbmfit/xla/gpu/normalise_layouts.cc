@@ -2,6 +2,7 @@
 
 #include "hbmfit/ir/rewriter.h"
 #include "hbmfit/xla/gpu/assign_layouts.h"
+#include "hbmfit/xla/gpu/reductions.h"
 #include "hbmfit/xla/passes.h"
 
 namespace hbmfit::compiler {
@@ -27,7 +28,7 @@ bool lets_copies_pass(const Node& node) {
 class LayoutNormalisation : public Rewriter {
  public:
   explicit LayoutNormalisation(const Graph& graph)
-      : Rewriter(graph), orderings_(choose_orderings(graph, out.arena())) {}
+      : Rewriter(graph), assigned_(choose_orderings(graph, out.arena())), orderings_(assigned_) {}
 
  private:
   Node shaped(Id old) override {
@@ -44,20 +45,40 @@ class LayoutNormalisation : public Rewriter {
     return ordered(value, indices(in[value].dims.size()));
   }
 
+  // Two transposes that differ only in dimensions of 1 are one.
+  Id transposed(Id value, Dims permutation) {
+    const Id plain = out.transpose(value, permutation);
+    const Node node = out[plain];
+    if (node.op != Op::transpose || !has(node.dims, 1)) return plain;
+    const Sizes kept = longer_than_one(out[node.operands[0]].dims);
+    Sizes axes = picked(node.axes, longer_than_one(node.dims));
+    for (std::int64_t& axis : axes) axis = std::ranges::find(kept, axis) - kept.begin();
+    const Id source = out.reshape(node.operands[0], picked(out[node.operands[0]].dims, kept));
+    const Id first = out.transpose(source, axes);
+    turned_.resize(out.graph().nodes.size(), no_id);
+    if (turned_[first] == no_id) turned_[first] = plain;
+    return out.reshape(turned_[first], node.dims);
+  }
+
   Id ordered(Id old, Dims wanted) {
     old = origin_of(in, old);
     if (same(orderings_[old], wanted)) return now[old];
-    return out.transpose(now[old], picked(inverse(orderings_[old]), wanted));
+    return transposed(now[old], picked(inverse(orderings_[old]), wanted));
   }
 
-  // With layouts known, more of the transposes before a product can be left to the library.
-  Id without_transpose(Id value) const {
-    const Node& node = out[value];
-    if (node.op != Op::transpose) return value;
-    const Sizes kept = longer_than_one(out[node.operands[0]].dims);
-    Sizes permutation = picked(node.axes, longer_than_one(node.dims));
-    for (std::int64_t& axis : permutation) axis = std::ranges::find(kept, axis) - kept.begin();
-    return !has(node.dims.last(2), 1) && is_matrix_layout(permutation) ? node.operands[0] : value;
+  // With layouts known, more of the transposes before a product can be left to the library. XLA
+  // does that before it moves any copy, so the matrices stay in the order that they were assigned.
+  std::optional<Id> without_transpose(Id old) {
+    const Node& node = in[old];
+    if (node.op != Op::transpose || has(node.dims.last(2), 1)) return std::nullopt;
+    const Id source = origin_of(in, node.operands[0]);
+    for (const Dims own : {assigned_[source], orderings_[source]}) {
+      const Sizes kept = picked(own, longer_than_one(picked(in[source].dims, own)));
+      Sizes permutation = picked(node.axes, longer_than_one(node.dims));
+      for (std::int64_t& axis : permutation) axis = std::ranges::find(kept, axis) - kept.begin();
+      if (is_matrix_layout(permutation)) return ordered(source, own);
+    }
+    return std::nullopt;
   }
 
   Id reshape(Id old) {
@@ -66,12 +87,12 @@ class LayoutNormalisation : public Rewriter {
     const Dims from = in[operand].dims;
     const Dims own = orderings_[old];
     if (const auto natural = aligned(from, orderings_[operand], node.dims)) {
-      return out.transpose(out.reshape(now[operand], picked(node.dims, *natural)),
-                           picked(inverse(*natural), own));
+      return transposed(out.reshape(now[operand], picked(node.dims, *natural)),
+                        picked(inverse(*natural), own));
     }
     if (const auto needed = aligned(node.dims, own, from))
       return out.reshape(ordered(operand, *needed), picked(node.dims, own));
-    return out.transpose(out.reshape(ordered(operand, indices(from.size())), node.dims), own);
+    return transposed(out.reshape(ordered(operand, indices(from.size())), node.dims), own);
   }
 
   // A reduction reads its operand in any order, so it needs no transpose.
@@ -87,7 +108,7 @@ class LayoutNormalisation : public Rewriter {
     node.dims = shaped(old).dims;
     node.operands = operands;
     node.axes = out.arena().dims(axes);
-    return out.add(node);
+    return add_in_stages(out, node);
   }
 
   // Where all the operands would have to be reordered alike, XLA reorders the result instead.
@@ -127,17 +148,17 @@ class LayoutNormalisation : public Rewriter {
       Node result = node;
       result.dims = out.arena().dims(picked(node.dims, gathered));
       now[old] =
-          out.transpose(emit(old, operands_of(old), {&result, 1}), picked(inverse(gathered), own));
+          transposed(emit(old, operands_of(old), {&result, 1}), picked(inverse(gathered), own));
     } else {
       const std::span<Id> operands = operands_of(old);
       for (std::size_t i = 0; i < operands.size(); ++i) {
         const Id operand = node.operands[i];
         if (const auto ordering = demanded(in, node, i)) {
-          operands[i] = ordered(operand, *ordering);
-          if (node.op == Op::dot && in[operand].op == Op::transpose &&
-              std::ranges::is_sorted(*ordering))
-            operands[i] = without_transpose(operands[i]);
-        } else if (has_trait(node.op, trait::keeps_layout) &&
+          const auto matrices = node.op == Op::dot && std::ranges::is_sorted(*ordering)
+                                    ? without_transpose(operand)
+                                    : std::nullopt;
+          operands[i] = matrices ? *matrices : ordered(operand, *ordering);
+        } else if ((has_trait(node.op, trait::keeps_layout) || node.op == Op::select_and_scatter) &&
                    in[operand].dims.size() == own.size() && (node.op != Op::scatter || i == 0)) {
           operands[i] = ordered(operand, own);
         } else if (node.op == Op::scatter && i + 1 == operands.size()) {
@@ -148,7 +169,9 @@ class LayoutNormalisation : public Rewriter {
     }
   }
 
-  std::vector<Dims> orderings_;
+  std::vector<Dims> assigned_;
+  std::vector<Dims> orderings_;  // the same, once copies have been moved
+  std::vector<Id> turned_;       // by transpose with no dimension of 1: the first that is like it
 };
 
 }  // namespace

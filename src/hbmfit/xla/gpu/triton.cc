@@ -8,14 +8,7 @@ namespace {
 class GemmFusion : public Rewriter {
  public:
   explicit GemmFusion(const Graph& graph)
-      : Rewriter(graph), uses_(graph.nodes.size()), product_of_(graph.nodes.size(), no_id) {
-    for (Id id = 0; id < graph.size(); ++id) {
-      for (const Id operand : graph[id].operands) uses_[operand] += is_live(id) ? 1 : 0;
-    }
-    for (const Block& block : graph.blocks) {
-      for (const Id id : block.results) ++uses_[id];
-    }
-  }
+      : Rewriter(graph), uses_(use_counts()), product_of_(graph.nodes.size(), no_id) {}
 
  private:
   // A bias or a scale, spread from a constant or an argument, which is in memory in any case.

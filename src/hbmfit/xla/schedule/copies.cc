@@ -1,4 +1,5 @@
 #include <map>
+#include <set>
 
 #include "hbmfit/xla/passes.h"
 #include "hbmfit/xla/schedule/occupancy.h"
@@ -8,11 +9,15 @@ namespace {
 
 class CopyInsertion {
  public:
-  CopyInsertion(Graph& graph, Order order)
-      : graph_(graph), order_(order), callers_(callers_of(graph)) {}
+  CopyInsertion(Graph& graph, Order order, Backend backend)
+      : graph_(graph),
+        order_(order),
+        is_cautious_(backend == Backend::gpu),
+        callers_(callers_of(graph)) {}
 
   void run() {
     for (block_ = 0; block_ < std::ssize(graph_.blocks); ++block_) {
+      if (order_ == Order::final && is_cautious_) drop_needless_copies();
       protect_operands();
       if (order_ == Order::final) place_results();
     }
@@ -68,6 +73,62 @@ class CopyInsertion {
     return writable;
   }
 
+  // Whether the node at this place needs every earlier reader of a value, so that it comes after
+  // them in any order.
+  bool follows_all_readers(Id place, Id storage) {
+    const Id writer = block().nodes[place];
+    const auto reads = [&](Id id) {
+      return graph_[id].op != Op::reshape && std::ranges::any_of(graph_[id].operands, [&](Id in) {
+               return storage_of(graph_, in) == storage;
+             });
+    };
+    needed_by_.resize(graph_.nodes.size(), no_id);
+    needed_by_[writer] = writer;
+    for (Id at = place; at > place_[storage]; --at) {
+      const Id id = block().nodes[at];
+      if (needed_by_[id] != writer) {
+        if (reads(id)) return false;
+        continue;
+      }
+      needed_by_[owner_of(graph_, id)] = writer;
+      for (const Id operand : graph_[id].operands) needed_by_[operand] = writer;
+    }
+    return true;
+  }
+
+  // Those whose source, in the order that was chosen, is dead by the time that the copy is written.
+  void drop_needless_copies() {
+    const auto is_copy = [&](Id id) { return graph_[id].op == Op::copy; };
+    if (std::ranges::none_of(block().nodes, is_copy)) return;
+    find_last_uses(storage_of);
+    const std::vector<bool> writable = writable_parameters();
+    std::set<Id> overwritten;
+    std::set<Id> dropped;
+    for (const Id id : block().nodes) {
+      if (graph_[id].overwrites == no_id) continue;
+      const Id owner = owner_of(graph_, id);
+      const Id operand = graph_[owner].operands[graph_[id].overwrites];
+      if (!is_copy(operand)) {
+        overwritten.insert(storage_of(graph_, operand));
+        continue;
+      }
+      const Id source = storage_of(graph_, graph_[operand].operands[0]);
+      if (is_read_only(source, writable) || last_use_[source] >= place_[owner] ||
+          !overwritten.insert(source).second)
+        continue;
+      const std::span<Id> operands = graph_.arena->keep(graph_[owner].operands);
+      operands[graph_[id].overwrites] = graph_[operand].operands[0];
+      graph_[owner].operands = operands;
+      dropped.insert(operand);
+    }
+    std::erase_if(block().nodes, [&](Id id) { return dropped.contains(id); });
+  }
+
+  bool is_read_only(Id storage, const std::vector<bool>& writable) const {
+    const Node& node = graph_[storage];
+    return node.op == Op::constant || (node.op == Op::parameter && !writable[node.number]);
+  }
+
   void protect_operands() {
     std::map<Id, Id> writers;  // by storage: how many are still to come
     for (const Id id : block().nodes) {
@@ -75,7 +136,7 @@ class CopyInsertion {
       ++writers[storage_of(graph_, graph_[owner_of(graph_, id)].operands[graph_[id].overwrites])];
     }
     if (writers.empty()) return;
-    if (order_ == Order::final) find_last_uses(storage_of);
+    find_last_uses(storage_of);
     const std::vector<bool> writable = writable_parameters();
     std::vector<Id> nodes;
     nodes.reserve(block().nodes.size());
@@ -96,10 +157,12 @@ class CopyInsertion {
         const bool is_shared =
             --writers[storage] > 0 || std::ranges::count_if(operands, is_it) >
                                           (is_branching ? std::ssize(graph_[owner].blocks) : 1);
-        const bool is_read_only =
-            op == Op::constant || (op == Op::parameter && !writable[graph_[storage].number]);
-        if (!is_shared && !is_read_only && (order_ == Order::open || last_use_[storage] <= at))
-          continue;
+        const bool may_wait = !is_cautious_ || graph_[owner].op == Op::dot || is_branching ||
+                              (op == Op::parameter && block_ != 0);
+        const bool is_free = (order_ == Order::open && may_wait) ||
+                             (last_use_[storage] <= at &&
+                              (order_ == Order::final || follows_all_readers(at, storage)));
+        if (!is_shared && !is_read_only(storage, writable) && is_free) continue;
         if (graph_[owner].op == Op::dot || is_branching) {
           graph_[value].overwrites = no_id;
         } else {
@@ -189,15 +252,19 @@ class CopyInsertion {
 
   Graph& graph_;
   Order order_;
+  bool is_cautious_;  // before a schedule is chosen, it copies whatever some order would need
   std::vector<Id> callers_;
   Id block_ = 0;
   std::vector<Id> last_use_;
   std::vector<Id> place_;
+  std::vector<Id> needed_by_;
 };
 
 }  // namespace
 
-void insert_copies(Graph& graph, Order order) { CopyInsertion(graph, order).run(); }
+void insert_copies(Graph& graph, Order order, Backend backend) {
+  CopyInsertion(graph, order, backend).run();
+}
 
 void pair_donations(Graph& graph) {
   const Block& entry = graph.blocks[0];

@@ -101,6 +101,46 @@ Tasks tasks_of(const Graph& graph, const Block& block) {
   return tasks;
 }
 
+void read_before_writing(const Graph& graph, const Block& body, Tasks& tasks) {
+  std::vector<Task>& all = tasks.all;
+  const Users readers = inverted(all, &Task::reads);
+  std::vector<FewIds> waiting(all.size());  // by task: those that now wait for it too
+  std::vector<Id> follows(all.size(),
+                          no_id);  // by task: the last writer that it was found to follow
+  std::vector<Id> stack;
+  for (Id t = 0; t < std::ssize(all); ++t) {
+    const Node& state = graph[all[t].node];
+    if (state.op != Op::parameter || elements(state.dims) <= 1) continue;
+    Id writer = tasks.results[state.number];
+    const Id made = owner_of(graph, storage_of(graph, body.results[state.number]));
+    if (graph[made].op == Op::parameter) continue;
+    while (all[writer].node != made) {
+      if (all[writer].before.empty()) break;
+      writer = all[writer].before[0];
+    }
+    if (all[writer].node != made ||
+        std::ranges::all_of(readers[t], [&](Id reader) { return reader == writer; }))
+      continue;
+    for (stack = {writer}; !stack.empty();) {
+      const Id task = stack.back();
+      stack.pop_back();
+      if (std::exchange(follows[task], t) == t) continue;
+      stack.insert(stack.end(), all[task].after.begin(), all[task].after.end());
+      stack.insert(stack.end(), waiting[task].begin(), waiting[task].end());
+    }
+    FewIds before(all[writer].before.begin(), all[writer].before.end());
+    for (const Id reader : readers[t]) {
+      if (follows[reader] == t || graph[all[reader].node].op == Op::reshape ||
+          std::ranges::count(before, reader) > 0)
+        continue;
+      before.push_back(reader);
+      waiting[reader].push_back(writer);
+    }
+    all[writer].before = tasks.arena->ids(before);
+  }
+  for (Id t = 0; t < std::ssize(all); ++t) all[t].held_back = tasks.arena->ids(waiting[t]);
+}
+
 std::vector<Id> nodes_in(const Graph& graph, const Block& block, const Tasks& tasks, Ids order) {
   std::vector<Id> nodes = block.parameters;
   nodes.reserve(order.size());
@@ -125,12 +165,23 @@ std::vector<Id> greedy_order(const Graph& graph, const Tasks& tasks) {
   }
   std::priority_queue<std::tuple<double, std::size_t, Id, Id>> ready;  // the latest wins a tie
   Id clock = 0;
+  std::vector<bool> is_returned(all.size());
+  for (const Id t : tasks.results) is_returned[t] = true;
+  std::vector<double> offered(all.size(), std::numeric_limits<double>::quiet_NaN());
   const auto offer = [&](Id t) {
-    double freed = -all[t].made;
+    // The table of a tuple's addresses counts too, which settles many ties.
+    constexpr double address = 8;
+    double freed = -all[t].made - address * graph[all[t].node].results;
     for (const Id read : all[t].reads) freed += unread[read] == 1 ? all[read].size : 0;
     const Node& node = graph[all[t].node];
     const bool is_scalar = node.results == 0 && elements(node.dims) == 1;
-    ready.emplace(is_scalar ? std::numeric_limits<double>::max() : freed, all[t].after.size(),
+    if (std::exchange(offered[t], freed) == freed) return;
+    // An element that nothing takes is no user, but the block's result is one.
+    const auto is_unused = [&](Id e) { return all[e].after.empty() && !all[e].is_result; };
+    const std::size_t users =
+        all[t].after.size() + (is_returned[t] ? 1 : 0) -
+        (node.results > 0 ? std::ranges::count_if(all[t].after, is_unused) : 0);
+    ready.emplace(is_scalar ? std::numeric_limits<double>::max() : freed, is_scalar ? 0 : users,
                   ++clock, t);
   };
   for (Id t = 0; t < std::ssize(all); ++t) {
@@ -143,14 +194,17 @@ std::vector<Id> greedy_order(const Graph& graph, const Tasks& tasks) {
     ready.pop();
     if (std::exchange(waiting[t], -1) < 0) continue;
     order.push_back(t);
-    for (const Id read : all[t].reads) {
-      if (--unread[read] != 1 || all[read].size == 0) continue;
-      for (const Id reader : readers[read]) {
-        if (waiting[reader] == 0) offer(reader);
+    bool frees = false;
+    for (const Id read : all[t].reads) frees |= --unread[read] == 1;
+    for (const Ids next : {all[t].after, all[t].held_back}) {
+      for (const Id task : next) {
+        if (--waiting[task] == 0) offer(task);
       }
     }
-    for (const Id next : all[t].after) {
-      if (--waiting[next] == 0) offer(next);
+    for (const Id operand : frees ? all[t].before : Ids()) {
+      for (const Id user : all[operand].after) {
+        if (waiting[user] == 0) offer(user);
+      }
     }
   }
   return order;

@@ -17,7 +17,7 @@ constexpr std::size_t most_weighed = 128;
 constexpr double handover = 1;  // from any operation to its user, and of a start or a done
 constexpr double library_call = 10;
 constexpr double unknown_cost = 0.01;
-constexpr double collective_start = 12;
+constexpr double collective_start = 30;
 constexpr double share_of_links = 0.75;
 constexpr double share_of_flops = 0.7;
 
@@ -29,8 +29,9 @@ double cost_of(const Graph& graph, const Node& node, const Machine& machine) {
   if (takes_no_time(node.op)) return 0;
   if (is_collective(node.op) || node.op == Op::done) return handover;
   if (node.op == Op::convolution || node.op == Op::kernel) return library_call;
-  if (node.op != Op::fusion && node.op != Op::dot) return unknown_cost;
-  return 1e6 * kernel_seconds(graph, node, machine) / (node.op == Op::dot ? share_of_flops : 1);
+  if (node.op == Op::fusion) return std::max(node.detail->microseconds, unknown_cost);
+  if (node.op != Op::dot) return unknown_cost;
+  return 1e6 * kernel_seconds(graph, node, machine) / share_of_flops;
 }
 
 double latency_of(const Graph& graph, Id start, const Machine& machine) {

@@ -49,6 +49,10 @@ void make_asynchronous(Graph& graph) {
   }
 }
 
+bool awaits_collective(const Graph& graph, const Block& block) {
+  return std::ranges::any_of(block.nodes, [&](Id id) { return graph[id].op == Op::done; });
+}
+
 // A buffer that is only filled is made just before it is needed.
 void sink_fillers(Graph& graph) {
   std::vector<bool> is_waiting(graph.nodes.size());
@@ -74,6 +78,7 @@ void sink_fillers(Graph& graph) {
 double keep_memory_low(Graph& graph, const Machine& machine) {
   if (machine.backend == Backend::gpu) make_asynchronous(graph);
   constexpr std::size_t methods = 3;
+  const std::vector<Id> callers = callers_of(graph);
   std::vector<Occupancy> occupancies(methods, Occupancy(graph));
   std::vector<std::array<std::vector<Id>, methods>> orders(graph.blocks.size());
   for (auto b = static_cast<Id>(graph.blocks.size()); b-- > 0;) {
@@ -83,7 +88,10 @@ double keep_memory_low(Graph& graph, const Machine& machine) {
         occupancies[m].measure(b, orders[b][m] = graph.blocks[b].nodes);
       continue;
     }
-    const Tasks tasks = tasks_of(graph, graph.blocks[b]);
+    Tasks tasks = tasks_of(graph, graph.blocks[b]);
+    if (machine.backend == Backend::gpu && b != 0 && graph[callers[b]].op == Op::loop &&
+        graph[callers[b]].blocks[1] == b && !awaits_collective(graph, graph.blocks[b]))
+      read_before_writing(graph, graph.blocks[b], tasks);
     const std::vector<Id> plain = post_order(tasks);
     orders[b] = {greedy_order(graph, tasks), depth_first_order(tasks, plain), plain};
     for (std::size_t m = 0; m < methods; ++m) {
@@ -106,9 +114,7 @@ std::optional<double> hide_collectives(Graph& graph, const Machine& machine, dou
     sink_fillers(graph);
     return std::nullopt;
   }
-  const auto has_collective = [&](const Block& block) {
-    return std::ranges::any_of(block.nodes, [&](Id id) { return graph[id].op == Op::done; });
-  };
+  const auto has_collective = [&](const Block& block) { return awaits_collective(graph, block); };
   if (std::ranges::none_of(graph.blocks, has_collective)) return peak;
   const double room = room_of(graph, machine).value_or(std::numeric_limits<double>::max());
   Occupancy after(graph);

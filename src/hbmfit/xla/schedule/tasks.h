@@ -8,8 +8,9 @@ namespace hbmfit::compiler {
 // A node of one block, as a scheduler sees it. Tasks refer to one another by their places.
 struct Task {
   Id node = no_id;
-  Ids before{};  // each once, in the order of its operands
-  Ids after{};
+  Ids before{};            // each once, in the order of its operands
+  Ids after{};             // its users
+  Ids held_back{};         // others that have it in `before`
   Ids reads{};             // the tasks whose memory it reads, each once
   double size = 0;         // of the array that it is, unless that is another's memory
   double made = 0;         // of all its results
@@ -25,6 +26,11 @@ struct Tasks {
 };
 
 Tasks tasks_of(const Graph& graph, const Block& block);
+
+// For a loop's body: whatever reads a part of the state goes before whatever makes the next one,
+// where it can, so that the two share memory. A task may then wait for one that is listed after it.
+// XLA: LoopScheduleLinearizer.
+void read_before_writing(const Graph& graph, const Block& body, Tasks& tasks);
 
 // The block's nodes in this order, but parameters first, and elements just after their owner.
 std::vector<Id> nodes_in(const Graph& graph, const Block& block, const Tasks& tasks, Ids order);

@@ -4,6 +4,7 @@
 #include "hbmfit/ir/attributes.h"
 #include "hbmfit/xla/gpu/assign_layouts.h"
 #include "hbmfit/xla/passes.h"
+#include "hbmfit/xla/simplify/algebra.h"
 #include "hbmfit/xla/simplify/simplify.h"
 
 namespace hbmfit::compiler {
@@ -44,7 +45,9 @@ std::int64_t multiple_for(ElementType operand, ElementType result) {
 class Expander : public Simplifier {
  public:
   Expander(const Graph& graph, const Machine& machine)
-      : Simplifier(graph, machine.backend == Backend::tpu), backend_(machine.backend) {}
+      : Simplifier(graph, machine.backend == Backend::tpu),
+        backend_(machine.backend),
+        decomposes_(machine.decomposes_products) {}
 
  private:
   void rewrite(Id old) override {
@@ -65,6 +68,12 @@ class Expander : public Simplifier {
       now[old] = now[node.operands[0]];
     } else if (node.op == Op::scatter && backend_ == Backend::gpu && has_one_slice(node)) {
       now[old] = update(node, operands_of(old));
+    } else if ((node.op == Op::gather || node.op == Op::scatter) && backend_ == Backend::gpu &&
+               !node.detail->index_batch.empty()) {
+      const std::span<Id> operands = operands_of(old);
+      Id& places = operands[node.op == Op::gather ? 1 : operands.size() / 2];
+      places = with_batch_indices(places, *node.detail);
+      bind(old, emit(old, operands));
     } else if (node.op == Op::elementwise && adds_sums(node)) {
       Node sum = out[now[node.operands[0]]];
       const Id parts = out.binary("add", sum.operands[0], out[now[node.operands[1]]].operands[0]);
@@ -80,6 +89,11 @@ class Expander : public Simplifier {
     }
   }
 
+  std::optional<Id> simpler(const Node& node) override {
+    const auto value = folded(out, node);
+    return value || backend_ != Backend::gpu ? value : folded_for_gpu(out, node);
+  }
+
   // Two sums over the same devices that are only added are sent as one.
   bool adds_sums(const Node& node) {
     if (node.operands.size() != 2 || node.opcode != "add") return false;
@@ -90,6 +104,29 @@ class Expander : public Simplifier {
       return false;
     if (!users_) users_ = users_of(in);
     return std::ranges::all_of(node.operands, [&](Id id) { return (*users_)[id].size() == 1; });
+  }
+
+  // As XLA's BatchedGatherScatterNormalizer: each index gains its place along every dimension of
+  // the batch. For `take_along_axis`, that can be several times the size of the values.
+  Id with_batch_indices(Id places, const Detail& lookup) {
+    const ElementType type = out[places].type.bits < 32 ? index_type : out[places].type;
+    Sizes dims(out[places].dims.begin(), out[places].dims.end());
+    if (lookup.index_vector == std::ssize(dims)) dims.push_back(1);
+    Sizes column = dims;
+    column[lookup.index_vector] = 1;
+    FewIds parts;
+    for (const std::int64_t d : lookup.index_batch) {
+      parts.push_back(dims[d] == 1 ? out.filled(type, column, 0)
+                                   : out.add(Op::iota, type, column, {}, Sizes{d}));
+    }
+    parts.push_back(out.reshape(out.convert(places, type), dims));
+    dims[lookup.index_vector] += std::ssize(lookup.index_batch);
+    const Id all = out.add({.op = Op::concatenate,
+                            .type = type,
+                            .dims = out.arena().dims(dims),
+                            .operands = out.arena().ids(parts),
+                            .axes = out.arena().dims(Sizes{lookup.index_vector})});
+    return out.reshape(all, Sizes{elements(column), dims[lookup.index_vector]});
   }
 
   bool adds_nothing(const Node& pad) const {
@@ -115,7 +152,12 @@ class Expander : public Simplifier {
       slice = out.binary(
           "add", slice, out.add(Op::dynamic_slice, scatter.type, dims, {operands[0], operands[1]}));
     }
-    return out.add(Op::update, scatter.type, scatter.dims, {operands[0], slice, operands[1]});
+    const Node node{.op = Op::update,
+                    .type = scatter.type,
+                    .dims = scatter.dims,
+                    .operands = out.arena().ids(std::array{operands[0], slice, operands[1]})};
+    const auto value = simpler(node);
+    return value ? *value : out.add(node);
   }
 
   Id with_flops(Node node, Ids operands, double flops) {
@@ -278,6 +320,45 @@ class Expander : public Simplifier {
     return lhs.bits == wider.bits && rhs.bits == wider.bits ? std::nullopt : std::optional(wider);
   }
 
+  // As XLA's DotDimensionNormalizer, which makes one dimension of those of one kind. If they are
+  // not side by side and in order, they are first moved to the end.
+  void merge_dimensions(Side& side, Sizes Side::* kind) {
+    const Sizes own = side.*kind;
+    if (own.size() < 2) return;
+    const Dims dims = out[side.value].dims;
+    const Sizes longer = picked(own, longer_than_one(picked(dims, own)));
+    const Sizes all = longer_than_one(dims);
+    const Sizes others = indices(dims.size(), own);
+    const bool is_together = !longer.empty() && !std::ranges::search(all, longer).empty();
+    const auto before = is_together ? std::ranges::lower_bound(others, longer[0]) - others.begin()
+                                    : std::ssize(others);
+    const Dims major = Dims(others).first(before);
+    const Dims minor = Dims(others).subspan(before);
+    side.value = out.reshape(
+        out.transpose(side.value, joined(major, own, minor)),
+        joined(picked(dims, major), Sizes{elements(picked(dims, own))}, picked(dims, minor)));
+    const Sizes order = joined(major, Sizes{own[0]}, minor);
+    side.*kind = {own[0]};
+    for (Sizes* places : {&side.batch, &side.free, &side.contracting})
+      for (std::int64_t& d : *places) d = std::ranges::find(order, d) - order.begin();
+  }
+
+  // In the order of an operand that has them side by side, which then needs no transpose.
+  static void sort_contracting(Side& lhs, Side& rhs) {
+    const auto is_together = [](Dims places) {
+      const auto [low, high] = std::ranges::minmax(places);
+      return high - low + 1 == std::ssize(places);
+    };
+    if (lhs.contracting.size() < 2) return;
+    const Sizes& key = is_together(lhs.contracting) ? lhs.contracting : rhs.contracting;
+    if (!is_together(key) ||
+        (is_together(rhs.contracting) && std::ranges::is_sorted(rhs.contracting)))
+      return;
+    Sizes order = indices(key.size());
+    std::ranges::sort(order, {}, [&](std::int64_t i) { return key[i]; });
+    for (Side* side : {&lhs, &rhs}) side->contracting = picked(side->contracting, order);
+  }
+
   Id product(const Node& node, Id first, Id second) {
     const Detail& detail = *node.detail;
     Side lhs = side_of(first, detail.lhs_batch, detail.lhs_contracting);
@@ -295,16 +376,22 @@ class Expander : public Simplifier {
         backend_ == Backend::gpu ? multiple_for(out[lhs.value].type, node.type) : 1;
     const Sizes batch = elements(batch_of(lhs)) == 1 ? Sizes() : batch_of(lhs);
     const Sizes dims = joined(batch, Sizes{length(lhs, lhs.free), length(rhs, rhs.free)});
-    const bool stays = is_canonical(lhs) && is_canonical(rhs);
-    const auto is_last = [&](const Side& side) {
-      return side.contracting.back() + 1 == std::ssize(out[side.value].dims);
+    if (!decomposes_) {
+      sort_contracting(lhs, rhs);
+      for (Side* side : {&lhs, &rhs}) {
+        merge_dimensions(*side, &Side::contracting);
+        merge_dimensions(*side, &Side::free);
+      }
+    }
+    // Unless the product is decomposed, its two dimensions stay in their order. A broadcast would
+    // take in the transpose, which the library could then not undo.
+    const bool stays = !decomposes_ || (is_canonical(lhs) && is_canonical(rhs));
+    const auto sums_last = [&](const Side& side, bool otherwise) {
+      if (!stays && out[side.value].op != Op::broadcast) return otherwise;
+      return side.free.empty() ? otherwise : side.contracting.back() > side.free.back();
     };
-    // A broadcast would take in the transpose, which the library could then not undo.
-    const auto keeps = [&](const Side& side) {
-      return stays || out[side.value].op == Op::broadcast;
-    };
-    const Matrix left = matrix(lhs, !keeps(lhs) || is_last(lhs), multiple);
-    const Matrix right = matrix(rhs, keeps(rhs) && is_last(rhs), multiple);
+    const Matrix left = matrix(lhs, sums_last(lhs, true), multiple);
+    const Matrix right = matrix(rhs, sums_last(rhs, false), multiple);
     Id value = with_flops({.op = Op::dot,
                            .type = node.type,
                            .dims = out.arena().dims(padded(dims, multiple)),
@@ -362,6 +449,7 @@ class Expander : public Simplifier {
   }
 
   Backend backend_;
+  bool decomposes_;
   std::optional<Users> users_;  // once they are needed
 };
 

@@ -129,6 +129,8 @@ void Simplifier::inline_both(Id old) {
   }
 }
 
+std::optional<Id> Simplifier::simpler(const Node& node) { return folded(out, node); }
+
 void Simplifier::rewrite(Id old) {
   if (in[old].op == Op::loop) {
     const auto trips = trip_count(in, in[old]);
@@ -147,7 +149,7 @@ void Simplifier::rewrite(Id old) {
   if (in[old].op == Op::barrier) return copy(old);
   Node node = in[old];
   node.operands = operands_of(old);
-  if (const auto value = folded(out, node)) {
+  if (const auto value = simpler(node)) {
     now[old] = *value;
   } else {
     bind(old, emit(old, node.operands));

@@ -13,6 +13,8 @@ class Simplifier : public Rewriter {
 
  protected:
   void rewrite(Id old) override;
+  // A simpler value for a node whose operands are in `out` already.
+  virtual std::optional<Id> simpler(const Node& node);
   void enter_loop(Id loop, const Block& block) override;
 
  private:
