@@ -44,7 +44,7 @@ void mark_unsplit(const std::vector<Unsplit>& values, const compiler::Graph& who
 }  // namespace
 
 Sketch sketch_of(const Changed& changed, const Target& target) {
-  return {begin_compiling(changed.graph, machine_of(target)), changed.doubts};
+  return {begin_compiling(changed.graph, machine_of(target)), changed.doubts, changed.is_guessed};
 }
 
 ProgramTotals rough_totals(const Sketch& sketch, const Target& target) {
@@ -62,7 +62,9 @@ ProgramTotals rough_totals(const Sketch& sketch, const Target& target) {
   const Bytes fresh = *totals.outputs - *totals.aliased;
   totals.temporaries = std::max(scale({1}, sketch.compilation.least_peak) - fresh, Bytes{});
   totals.total = *totals.arguments + fresh + *totals.temporaries;
-  add_range(uncertainty_of(sketch.compilation, machine_of(target).backend, sketch.doubts), totals);
+  add_range(uncertainty_of(sketch.compilation, machine_of(target).backend, sketch.doubts,
+                           sketch.is_guessed),
+            totals);
   return totals;
 }
 
@@ -79,7 +81,8 @@ Prediction finished(Sketch sketch, const Target& target) {
   prediction.map = map_memory(prediction.program, std::nullopt, machine.backend);
   if (target.hardware.device != nullptr)
     prediction.step_seconds = step_seconds(compilation, machine, target);
-  prediction.uncertainty = uncertainty_of(compilation, machine.backend, std::move(sketch.doubts));
+  prediction.uncertainty =
+      uncertainty_of(compilation, machine.backend, std::move(sketch.doubts), sketch.is_guessed);
   return prediction;
 }
 

@@ -23,6 +23,7 @@ struct Unsplit {
 struct Sketch {
   compiler::Compilation compilation;  // begun, and not finished
   std::vector<std::string> doubts{};  // about the changes
+  bool is_guessed = false;            // as in Changed
 };
 
 Sketch sketch_of(const Changed& changed, const Target& target);

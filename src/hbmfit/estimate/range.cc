@@ -1,6 +1,5 @@
 #include "hbmfit/estimate/range.h"
 
-#include <map>
 #include <set>
 
 #include <fmt/core.h>
@@ -23,15 +22,25 @@ struct Spread {
   double over;
 };
 
-constexpr Spread of_carried = {0.06, 0.08};
-constexpr double per_doubt = 0.15;
 // Of the total, above it: temporaries that we place in results, the compiler may not.
 constexpr double least_over = 0.01;
+// Of the temporaries, on both sides, where a change rests on a guess at what a new trace would
+// give.
+constexpr double of_guess = 0.15;
 
+// On a GPU most of the error is a whole array more or less, which is allowed for apart.
 Spread of_chosen(Backend backend) {
-  if (backend == Backend::gpu) return {0.27, 0.35};
+  if (backend == Backend::gpu) return {0.08, 0.06};
   return backend == Backend::tpu ? Spread{0.28, 0.4} : Spread{0.5, 0.6};
 }
+
+Spread of_carried(Backend backend) {
+  return backend == Backend::gpu ? Spread{0.024, 0.018} : Spread{0.06, 0.08};
+}
+
+// Shares of the largest array, and the most that they come to as shares of the total.
+constexpr Spread of_largest = {0.3, 1.05};
+constexpr Spread most_for_largest = {0.02, 0.21};
 
 double count_of(const Node& node) { return static_cast<double>(compiler::elements(node.dims)); }
 
@@ -116,55 +125,29 @@ void doubt_cpu(const compiler::Compilation& compilation, Uncertainty& uncertaint
     uncertainty.avoidable = std::max(uncertainty.avoidable, fusible_scores(graph, block));
 }
 
-// A long formula of logarithms and exponentials, with its gradient, is cut into kernels where
-// XLA's costs happen to tip. Where we cut through many arrays, it may cut through as many again.
-double wide_cuts(const Graph& graph) {
-  constexpr Id many = 8;
-  const auto is_costly = [&](Id id) {
-    return graph[id].opcode.starts_with("log") || graph[id].opcode.starts_with("exp");
-  };
+// The largest array that has a buffer of its own.
+double largest_made(const Graph& graph) {
   double most = 0;
   for (const compiler::Block& block : graph.blocks) {
-    const std::set<Id> results(block.results.begin(), block.results.end());
-    double bytes = 0;
-    bool has_costly = false;
     for (const Id id : block.nodes) {
       const Node& node = graph[id];
-      if (node.op != Op::fusion || node.results < many) continue;
-      has_costly = has_costly || std::ranges::any_of(node.detail->members, is_costly);
-      for (Id result = id + 1; result <= id + node.results; ++result)
-        bytes += results.contains(result) ? 0 : bytes_of(graph[result]);
+      if (buffer_of(graph, id) == id && node.op != Op::parameter && !node.on_host &&
+          node.results == 0)
+        most = std::max(most, bytes_of(node));
     }
-    if (has_costly) most = std::max(most, bytes);
   }
   return most;
 }
 
-// A mask over pairs of points, which several kernels each compute again from the points. XLA prices
-// every such read through a broadcast, and a mask is cheap to write, so it may keep one instead.
-double repeated_mask(const Graph& graph) {
-  constexpr double far_smaller = 16;
-  struct Uses {
-    int kernels = 0;
-    bool is_of_pairs = false;  // some kernel makes it of nothing but far smaller arrays
-  };
-  std::map<Id, Uses> masks;
+// A solver takes its matrix by columns and a product takes it by rows, so XLA may keep both, from
+// the factorisation until its gradient.
+double solved_matrices(const Graph& graph) {
+  constexpr double copies = 1.5;
   double most = 0;
-  for (const compiler::Block& block : graph.blocks) {
-    for (const Id id : block.nodes) {
-      if (graph[id].op != Op::fusion) continue;
-      for (const Id member : graph[id].detail->members) {
-        const Node& mask = graph[member];
-        if (mask.opcode != "compare" || !is_floating(graph[mask.operands[0]].type)) continue;
-        Uses& uses = masks[member];
-        uses.is_of_pairs |= std::ranges::all_of(graph[id].operands, [&](Id input) {
-          return far_smaller * count_of(graph[input]) < count_of(mask);
-        });
-        if (++uses.kernels > 1 && uses.is_of_pairs) most = std::max(most, bytes_of(mask));
-      }
-    }
+  for (const Node& node : graph.nodes) {
+    if (node.op == Op::solve) most = std::max(most, bytes_of(graph[node.operands[0]]));
   }
-  return most;
+  return copies * most;
 }
 
 // An all-reduce that has no work to hide behind is made synchronous. From JAX 0.12, it may then
@@ -263,13 +246,17 @@ Omission omission_of(const compiler::Compilation& compilation) {
 
 void doubt_gpu(const compiler::Compilation& compilation, Uncertainty& uncertainty) {
   const Graph& graph = compilation.scheduled;
-  uncertainty.extra += widened_fp8(graph) + block_totals(graph) + repeated_mask(graph) +
-                       std::min(wide_cuts(graph), compilation.least_peak);
-  // These are brief, so they count only where the usual allowance would not cover them.
-  const double usual =
-      of_chosen(Backend::gpu).over * std::max(compilation.least_peak - uncertainty.carried, 0.0);
-  uncertainty.extra += std::max({exposed_sum(graph) - usual - of_carried.over * uncertainty.carried,
-                                 renewed_state(graph) - usual, 0.0});
+  const double peak = compilation.least_peak;
+  // Where a long formula outgrows a kernel, the smallest difference moves the cut.
+  const double cut = compilation.cut_bytes;
+  uncertainty.extra +=
+      widened_fp8(graph) + block_totals(graph) + solved_matrices(graph) + std::min(2 * cut, peak);
+  // Collectives may overlap less than we have them do.
+  const double overlapping = std::max(compilation.final_peak.value_or(peak) - peak, 0.0);
+  uncertainty.spared = overlapping / 2 + std::min(cut, peak / 2);
+  uncertainty.largest = largest_made(graph);
+  uncertainty.doubled = std::max(exposed_sum(graph), renewed_state(graph));
+  uncertainty.live_peak = peak - compilation.recomputed;
 }
 
 void doubt_tpu(const Graph& graph, Uncertainty& uncertainty) {
@@ -294,14 +281,13 @@ void doubt_tpu(const Graph& graph, Uncertainty& uncertainty) {
 }  // namespace
 
 Uncertainty uncertainty_of(const compiler::Compilation& compilation, Backend backend,
-                           std::vector<std::string> doubts) {
+                           std::vector<std::string> doubts, bool is_guessed) {
   Uncertainty uncertainty{.backend = backend,
                           .carried = carried_bytes(compilation.scheduled),
                           .extra = compilation.unknown_bytes + compilation.recomputed / 2,
                           .doubts = std::move(doubts)};
   if (!compilation.unknown.empty()) uncertainty.omissions.push_back(omission_of(compilation));
-  uncertainty.widening =
-      per_doubt * static_cast<double>(uncertainty.doubts.size() + uncertainty.omissions.size());
+  uncertainty.widening = is_guessed || !compilation.unknown.empty() ? of_guess : 0;
   if (compilation.follows_gspmd) {
     uncertainty.risk += 1;
     uncertainty.doubts.emplace_back(
@@ -320,16 +306,30 @@ void add_range(const Uncertainty& uncertainty, ProgramTotals& totals) {
   const double carried = std::min(uncertainty.carried, all);
   const double chosen = all - carried;
   const Spread spread = of_chosen(uncertainty.backend);
-
+  const Spread fixed = of_carried(uncertainty.backend);
+  const auto total = static_cast<double>(totals.total.count);
+  const double made = total - static_cast<double>(totals.arguments->count);
+  const Spread largest = {
+      std::min(of_largest.under * uncertainty.largest, most_for_largest.under * total),
+      std::min(of_largest.over * uncertainty.largest, most_for_largest.over * total)};
+  // Each of these is one array more for a moment, and they seldom meet. The last is what we place
+  // in donated arguments.
+  const double one_more =
+      std::max({largest.over, uncertainty.doubled, uncertainty.live_peak - made});
   const double either_way = uncertainty.widening * all;
+  const double avoidable = std::min(uncertainty.avoidable, chosen);
+
   totals.basis = Basis::estimated;
   totals.slack = {};
-  const double avoidable = std::min(uncertainty.avoidable, chosen);
-  totals.under = scale({1}, std::min(of_carried.under * carried + avoidable +
-                                         spread.under * (chosen - avoidable) + either_way,
-                                     all));
-  totals.over = scale({1}, of_carried.over * carried + (spread.over + uncertainty.risk) * chosen +
-                               either_way + uncertainty.extra);
+  const double usual = fixed.under * carried + spread.under * (chosen - avoidable) + largest.under +
+                       uncertainty.spared;
+  // On a GPU, `avoidable` takes every product to go to Triton, which is a far end in itself.
+  const double less = uncertainty.backend == Backend::gpu
+                          ? std::max(usual + spread.under * avoidable, avoidable)
+                          : usual + avoidable;
+  totals.under = scale({1}, std::min(less + either_way, all));
+  totals.over = scale({1}, fixed.over * carried + (spread.over + uncertainty.risk) * chosen +
+                               one_more + either_way + uncertainty.extra);
   totals.over =
       std::max({totals.over, scale(totals.total, least_over), scale({1}, uncertainty.least_above)});
 }

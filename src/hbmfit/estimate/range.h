@@ -21,11 +21,16 @@ struct Uncertainty {
   double avoidable = 0;  // below, in bytes: what another choice of kernels would not need
   std::vector<Omission> omissions{};
   double least_above = 0;  // in bytes: the range reaches at least this far
+  // On a GPU, in bytes.
+  double largest = 0;    // the largest array that it makes
+  double doubled = 0;    // the largest that is known to exist twice under some choices
+  double spared = 0;     // below: what another order or cut would not need
+  double live_peak = 0;  // of the temporaries and results
 };
 
-// Each of `doubts`, which are about a change to the program, widens the range.
+// `doubts` are about a change to the program. If it `is_guessed`, the range is wider.
 Uncertainty uncertainty_of(const compiler::Compilation& compilation, Backend backend,
-                           std::vector<std::string> doubts);
+                           std::vector<std::string> doubts, bool is_guessed);
 
 void add_range(const Uncertainty& uncertainty, ProgramTotals& totals);
 

@@ -28,8 +28,13 @@ const BatchAxis& batch_of(const Lowered& lowered) {
   return *lowered.batch;
 }
 
+void note_guess(Changed& result, std::string doubt) {
+  result.is_guessed = true;
+  if (std::ranges::count(result.doubts, doubt) == 0) result.doubts.push_back(std::move(doubt));
+}
+
 void resize_batch(const Lowered& lowered, Graph& graph, std::int64_t to, std::int64_t from,
-                  std::vector<std::string>& doubts) {
+                  Changed& result) {
   const BatchAxis& batch = batch_of(lowered);
   std::string fixture = batch.fixture;
   if (const auto obstacle = resize(graph, batch.reach, to, from))
@@ -40,15 +45,15 @@ void resize_batch(const Lowered& lowered, Graph& graph, std::int64_t to, std::in
         "another axis with --batch-axis",
         batch.size, batch.name, fixture));
   }
-  const auto add = [&](std::string doubt) {
-    if (std::ranges::count(doubts, doubt) == 0) doubts.push_back(std::move(doubt));
-  };
+
   if (!batch.doubt.empty())
-    add(fmt::format("The batch is taken to be {}, but {}. `--batch-axis` settles it.", batch.name,
-                    batch.doubt));
+    note_guess(result,
+               fmt::format("The batch is taken to be {}, but {}. `--batch-axis` settles it.",
+                           batch.name, batch.doubt));
   if (!batch.reach.guessed.empty()) {
-    add(fmt::format("{} cuts up the batch or hides its use, so a new trace may differ.",
-                    place_of(lowered, graph[batch.reach.guessed.front()])));
+    note_guess(result,
+               fmt::format("{} cuts up the batch or hides its use, so a new trace may differ.",
+                           place_of(lowered, graph[batch.reach.guessed.front()])));
   }
 }
 
@@ -71,7 +76,8 @@ void resize_manual(const Lowered& lowered, Changed& result, std::int32_t axis, s
         "a shard_map works on shards along '{}', and in it {} {}. Lower the program again", name,
         place_of(lowered, graph[obstacle->node]), obstacle->reason));
   }
-  result.doubts.push_back(
+  note_guess(
+      result,
       fmt::format("A shard_map works on shards along '{}'. Those are resized, but what it derives "
                   "from the axis's size is not.",
                   name));
@@ -286,7 +292,7 @@ Changed changed(const Lowered& lowered, const ProgramChanges& changes) {
   const bool remeshes = changes.mesh && *changes.mesh != graph.signature.mesh;
   if (resizes) {
     under("--batch", std::to_string(batch),
-          [&] { resize_batch(lowered, graph, batch, batch_of(lowered).size, result.doubts); });
+          [&] { resize_batch(lowered, graph, batch, batch_of(lowered).size, result); });
   }
   if (remeshes)
     under("--mesh", to_string(*changes.mesh), [&] { change_mesh(lowered, result, *changes.mesh); });
@@ -299,8 +305,8 @@ Changed changed(const Lowered& lowered, const ProgramChanges& changes) {
     under("--shard", text_of(rule, graph.signature.mesh), [&] { shard(lowered, graph, rule); });
   }
   if (std::ranges::any_of(changes.shard, &ShardingRule::is_constraint))
-    result.doubts.emplace_back(
-        "Around a new constraint, the compiler may move more data than is modelled.");
+    note_guess(result,
+               "Around a new constraint, the compiler may move more data than is modelled.");
   if (resizes || remeshes || !changes.shard.empty()) check_division(lowered, graph);
 
   if (changes.grad_accum > 1) {
@@ -314,7 +320,7 @@ Changed changed(const Lowered& lowered, const ProgramChanges& changes) {
         result.doubts.push_back(
             fmt::format("Taking the batch in parts changes the result: {}.", axis.coupling));
       Graph part = fork(graph);
-      resize_batch(lowered, part, 1, changes.grad_accum, result.doubts);
+      resize_batch(lowered, part, 1, changes.grad_accum, result);
       check_division(lowered, part);
       graph = in_microbatches(graph, part, lowered.batch->reach, changes.grad_accum);
     });

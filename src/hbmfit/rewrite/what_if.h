@@ -41,6 +41,7 @@ struct ProgramChanges {
 struct Changed {
   compiler::Graph graph;
   std::vector<std::string> doubts{};  // where the change may not be what a new trace would give
+  bool is_guessed = false;            // one of them bears on its memory
 };
 
 // Throws Error, naming the option and what stands in its way.
