@@ -30,17 +30,17 @@ constexpr double of_guess = 0.15;
 
 // On a GPU most of the error is a whole array more or less, which is allowed for apart.
 Spread of_chosen(Backend backend) {
-  if (backend == Backend::gpu) return {0.08, 0.06};
+  if (backend == Backend::gpu) return {0.07, 0.055};
   return backend == Backend::tpu ? Spread{0.28, 0.4} : Spread{0.5, 0.6};
 }
 
 Spread of_carried(Backend backend) {
-  return backend == Backend::gpu ? Spread{0.024, 0.018} : Spread{0.06, 0.08};
+  return backend == Backend::gpu ? Spread{0.02, 0.02} : Spread{0.06, 0.08};
 }
 
 // Shares of the largest array, and the most that they come to as shares of the total.
-constexpr Spread of_largest = {0.3, 1.05};
-constexpr Spread most_for_largest = {0.02, 0.21};
+constexpr Spread of_largest = {0.3, 1};
+constexpr Spread most_for_largest = {0.02, 0.23};
 
 double count_of(const Node& node) { return static_cast<double>(compiler::elements(node.dims)); }
 

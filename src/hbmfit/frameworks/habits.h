@@ -50,6 +50,7 @@ struct Habits {
   bool fuses_loss = false;                // with the output layer, so the logits are never whole
   bool takes_hosts_for_slices = false;    // on GPUs, where JAX gives each a `slice_index`
   bool casts_up_front = false;            // all weights, before the layers
+  bool stacks_layers_second = false;      // in each weight, which it transposes for the scan
   bool shards_largest_dimension = false;  // and pads what does not divide, the batch too
   bool splits_residual_stream = false;    // over the tensor axis
   bool finishes_each_layer = false;       // its gradients, before the backward pass goes on

@@ -147,6 +147,7 @@ const Habits& maxtext_habits() {
         .has_grad_dtype = true,
         .plain_attention = PlainAttention::unnormalised,
         .takes_hosts_for_slices = true,
+        .stacks_layers_second = true,
         .splits_residual_stream = true,
         .caches_whole_heads = true,
     };

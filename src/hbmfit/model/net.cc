@@ -141,22 +141,29 @@ Value Net::stored(std::string_view name, ElementType type, std::string_view axes
   grouped.insert(grouped.end(), dims.begin(), dims.end());
   Statement statement = stated(Role::weights, axes);
   statement.axes.resize(dims.size());
+  // The transposed copies are not modelled on a TPU, whose compiler chooses its arguments' layouts.
+  const bool is_second = habits.stacks_layers_second && settings.backend == Backend::gpu &&
+                         is_training() && !dims.empty();
+  std::optional<std::size_t> layer_axis;
   if (!loops_.empty()) {
-    statement.axes.insert(statement.axes.begin(), axis::layers);
-    dims.insert(dims.begin(), layers);
-    spec.insert(spec.begin(), 0);
+    const int at = is_second ? 1 : 0;
+    layer_axis = at;
+    spec.resize(dims.size());
+    statement.axes.insert(statement.axes.begin() + at, axis::layers);
+    dims.insert(dims.begin() + at, layers);
+    spec.insert(spec.begin() + at, 0);
   }
   Value value =
       parameter(trace, path, std::move(statement), type, std::move(dims), std::move(spec));
   if (use != Use::frozen && is_training()) {
     trace.nodes[value.id].is_active = true;
-    trained_.push_back({value, use == Use::trained_matrix, !loops_.empty()});
+    trained_.push_back({value, use == Use::trained_matrix, layer_axis});
   }
   {
     const Setting outside(trace.block, step_block_);
     const Setting unscoped(trace.scope, 0);
     if (casts_up_front(settings) && type.bits > 8) value = cast(value, settings.compute_dtype);
-    value = reshape(value, std::move(grouped));
+    value = reshape(moved_first(value, layer_axis.value_or(0)), std::move(grouped));
   }
   for (const Id loop : loops_) value = add_input(loop, value);
   return known_[path] = value;

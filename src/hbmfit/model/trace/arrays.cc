@@ -141,6 +141,15 @@ Value transpose(Value x, const Dims& order) {
   return derived(Op::transpose, x, std::move(dims), order);
 }
 
+Value moved_first(Value x, std::size_t axis) {
+  if (axis == 0) return x;
+  Dims order = {static_cast<std::int64_t>(axis)};
+  for (std::int64_t d = 0; d < std::ssize(x.dims()); ++d) {
+    if (d != order[0]) order.push_back(d);
+  }
+  return transpose(x, order);
+}
+
 Value transpose(Value x, std::string_view from, std::string_view to) {
   Dims order;
   for (const char axis : to) order.push_back(static_cast<std::int64_t>(from.find(axis)));

@@ -36,6 +36,7 @@ Value cast(Value x, ElementType type);
 Value reshape(Value x, Dims dims);
 Value expand(Value x, std::int64_t at = -1);  // adds a dimension of 1
 Value transpose(Value x, const Dims& order);
+Value moved_first(Value x, std::size_t axis);
 Value transpose(Value x, std::string_view from, std::string_view to);  // "bthw", "bhtw"
 Value broadcast(Value x, Dims dims, Dims kept);
 Value broadcast_to(Value x, const Dims& dims);

@@ -109,8 +109,11 @@ Value direction(const Trained& trained, Value g, const Settings& settings) {
   if (settings.optimizer == Optimizer::adafactor) return factored_direction(weight, g, storage);
   const Value mu = Moment(weight, "mu", settings.mu_dtype, storage).step(g, 0.9);
   if (settings.optimizer == Optimizer::lion) return apply(Op::sign, mu);
-  if (settings.optimizer == Optimizer::muon && trained.is_matrix)
-    return orthogonal(mu, trained.is_stacked);
+  if (settings.optimizer == Optimizer::muon && trained.is_matrix) {
+    // Layers are first or second, so one exchange undoes the other.
+    const std::size_t axis = trained.layer_axis.value_or(0);
+    return moved_first(orthogonal(moved_first(mu, axis), trained.layer_axis.has_value()), axis);
+  }
   const Value nu = Moment(weight, "nu", weight.type(), storage).step(g * g, 0.95);
   return mu / (apply(Op::sqrt, nu) + 1e-8);
 }

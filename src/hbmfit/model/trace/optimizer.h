@@ -10,7 +10,7 @@ namespace hbmfit::trace {
 struct Trained {
   Value weight;            // a parameter whose path starts with state['params']
   bool is_matrix = false;  // of a layer, as opposed to an embedding, a gain or a bias
-  bool is_stacked = false;
+  std::optional<std::size_t> layer_axis{};  // if it holds those of several layers
 };
 
 // Clips the gradients by their joint norm, and adds the optimizer's state to the step's parameters,
