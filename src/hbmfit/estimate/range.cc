@@ -30,7 +30,7 @@ constexpr double of_guess = 0.15;
 
 // On a GPU most of the error is a whole array more or less, which is allowed for apart.
 Spread of_chosen(Backend backend) {
-  if (backend == Backend::gpu) return {0.07, 0.055};
+  if (backend == Backend::gpu) return {0.07, 0.05};
   return backend == Backend::tpu ? Spread{0.28, 0.4} : Spread{0.5, 0.6};
 }
 
