@@ -24,8 +24,16 @@ class Case:
     batch: int  # or the size of the problem, where there is no batch
     mesh: Mapping[str, int] = field(default_factory=dict)
     # Triton is XLA's default; without it every matmul goes to cuBLAS. With no autotuning, it
-    # finds no tiling for some odd sizes, and compiling fails.
+    # may find no tiling for odd sizes, and compiling fails.
     triton: bool = True
     shardy: bool = True  # or else GSPMD
     variants: tuple[Variant, ...] = ()
-    tpu: str = "v4"  # the kind of TPU that it is also compiled for
+
+
+def case(
+    batch: int, *variants: Variant, triton: bool = True, shardy: bool = True, **mesh: int
+) -> Callable[[Callable[[Grid, int], Lowered]], Case]:
+    """Makes a function the case of its name."""
+    return lambda lower: Case(
+        lower.__name__.replace("_", "-"), lower, batch, mesh, triton, shardy, variants
+    )

@@ -1,7 +1,6 @@
-"""Compiles a case for hardware that this machine lacks, and keeps what the compiler says."""
+"""Compiles a case for H100s that this machine lacks, and keeps what the compiler says."""
 
 import inspect
-import json
 import math
 import multiprocessing
 import os
@@ -13,12 +12,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from . import editing, store, tpu
+from . import editing, store
 from .case import Case, Lowered
 from .grid import Grid
 from .libraries import ir, jax, topologies
 
 GPUS_PER_HOST = 8
+FLAGS = "--xla_gpu_autotune_level=0"  # autotuning needs a device
 DUMP_ENDINGS = {
     "before.hlo": "before_optimizations.txt",
     "after.hlo": "after_optimizations.txt",
@@ -37,52 +37,47 @@ def h100_devices(count: int) -> Sequence[Any]:
     return list(topology.devices)
 
 
-def lower(case: Case, backend: str, mesh: Mapping[str, int], batch: int) -> Lowered:
-    count = device_count(mesh)
-    devices = h100_devices(count) if backend == "gpu" else tpu.devices(case.tpu, count)
-    return case.lower(Grid(devices, mesh), batch)
+def lower(case: Case, mesh: Mapping[str, int], batch: int) -> Lowered:
+    configure(shardy=case.shardy)
+    return case.lower(Grid(h100_devices(device_count(mesh)), mesh), batch)
 
 
-def xla_flags(backend: str, *, triton: bool) -> str:
-    if backend != "gpu":
-        return ""
-    no_triton = "" if triton else " --xla_gpu_enable_triton_gemm=false"
-    return f"--xla_gpu_autotune_level=0{no_triton}"  # autotuning needs a device
+def lowered_text(case: Case) -> str:
+    return str(lower(case, case.mesh, case.batch).as_text(debug_info=True))
 
 
-def configure(flags: str, *, shardy: bool) -> None:
-    """XLA reads its flags once, so this holds for the rest of the process."""
-    os.environ["XLA_FLAGS"] = flags
+def configure(*, shardy: bool) -> None:
+    """XLA reads its flags once, so this comes before all else that a process asks of JAX."""
+    os.environ["XLA_FLAGS"] = FLAGS
     jax.config.update("jax_use_shardy_partitioner", shardy)
     jax.config.update("jax_hlo_source_file_canonicalization_regex", "^.*/(site-packages|bench)/")
 
 
-def figures(argument: int, output: int, alias: int, temp: int) -> dict[str, int]:
-    """Bytes on one device."""
-    return {
-        "argument_bytes": argument,
-        "output_bytes": output,
-        "alias_bytes": alias,
-        "temp_bytes": temp,
-        "total_bytes": argument + output - alias + temp,
-    }
+def options(*, triton: bool, dump: Path | None = None, passes: str = "") -> dict[str, Any]:
+    """The dump also has the module after each pass whose name matches `passes`."""
+    dumping = {"xla_dump_to": str(dump), "xla_dump_hlo_as_text": True} if dump else {}
+    return {"xla_gpu_enable_triton_gemm": triton, "xla_dump_hlo_pass_re": passes, **dumping}
 
 
 def analysed(stats: Any) -> dict[str, int]:
+    """Bytes on one device."""
     parts = ("argument", "output", "alias", "temp")
-    sizes = figures(*(getattr(stats, f"{part}_size_in_bytes") for part in parts))
-    return sizes | {"xla_peak_bytes": stats.peak_memory_in_bytes}
+    sizes = {f"{part}_bytes": getattr(stats, f"{part}_size_in_bytes") for part in parts}
+    argument, output, alias, temp = sizes.values()
+    total = argument + output - alias + temp
+    return sizes | {"total_bytes": total, "xla_peak_bytes": stats.peak_memory_in_bytes}
 
 
-def dump_options(folder: Path, *, every_pass: bool = False) -> dict[str, Any]:
-    passes = {"xla_dump_hlo_pass_re": ".*"} if every_pass else {}
-    return {"xla_dump_to": str(folder), "xla_dump_hlo_as_text": True, **passes}
+def measure(lowered: Lowered, settings: dict[str, Any]) -> dict[str, int]:
+    return analysed(lowered.compile(settings).memory_analysis())
 
 
-def measure(lowered: Lowered, backend: str, options: dict[str, Any]) -> dict[str, int]:
-    if backend == "tpu":
-        return figures(*tpu.assign_buffers(lowered, options))
-    return analysed(lowered.compile(options).memory_analysis())
+def both_ways(lowered: Lowered, *, triton: bool, dump: Path | None = None) -> dict[str, int]:
+    """The figures of XLA's default, and the total with cuBLAS alone. The dump is of the latter."""
+    cublas = measure(lowered, options(triton=False, dump=dump))
+    may_differ = triton and re.search("dot_general|ragged_dot", lowered.as_text())
+    default = measure(lowered, options(triton=True)) if may_differ else cublas
+    return default | {"cublas_total_bytes": cublas["total_bytes"]}
 
 
 def processor_seconds() -> float:
@@ -91,50 +86,43 @@ def processor_seconds() -> float:
 
 
 def write_lowered(case: Case, path: Path) -> None:
-    """For H100s, and without compiling."""
-    configure(xla_flags("gpu", triton=case.triton), shardy=case.shardy)
-    store.write_text(path, lower(case, "gpu", case.mesh, case.batch).as_text(debug_info=True))
+    store.write_text(path, lowered_text(case))
 
 
-def write_case(case: Case, backend: str, folder: Path) -> None:
+def write_case(case: Case, folder: Path) -> None:
     """Writes expect.json last: a folder that has it is complete."""
-    flags = xla_flags(backend, triton=case.triton)
-    configure(flags, shardy=case.shardy)
-    lowered = lower(case, backend, case.mesh, case.batch)
+    lowered = lower(case, case.mesh, case.batch)
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     store.write_text(folder / "lowered.mlir", lowered.as_text(debug_info=True))
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as dump:
-        start = processor_seconds()
-        sizes = measure(lowered, backend, dump_options(Path(dump)))
-        seconds = processor_seconds() - start
+    with tempfile.TemporaryDirectory() as dump:
+        sizes = both_ways(lowered, triton=case.triton, dump=Path(dump))
         for name, ending in DUMP_ENDINGS.items():
             (source,) = Path(dump).glob(f"*{ending}")
             store.write_text(folder / name, source.read_text())
 
-    if backend == "gpu" and case.variants:
+    if case.variants:
         others = [
-            {"mesh": v.mesh, "batch": v.batch, "on": f"h100:{device_count(v.mesh)}"}
-            | measure(lower(case, backend, v.mesh, v.batch), backend, {})
+            {"mesh": v.mesh, "batch": v.batch, "devices": device_count(v.mesh)}
+            | both_ways(lower(case, v.mesh, v.batch), triton=case.triton)
             for v in case.variants
         ]
         store.write_json(folder / "what-if.json", others)
 
     expect = {
         "jax": jax.__version__,
-        "backend": backend,
-        "on": f"{'h100' if backend == 'gpu' else case.tpu}:{device_count(case.mesh)}",
+        "backend": "gpu",
         "devices": device_count(case.mesh),
         "mesh": case.mesh,
         **sizes,
         "about": inspect.getdoc(case.lower),
         "model": {"batch": case.batch},
         "partitioner": "shardy" if case.shardy else "gspmd",
-        "xla_flags": flags,
-        "compile_seconds": round(seconds, 2),  # processor time; on a TPU, with no machine code
+        "xla_flags": FLAGS + ("" if case.triton else " --xla_gpu_enable_triton_gemm=false"),
     }
     store.write_json(folder / "expect.json", expect)
-    print(f"{folder.name}: {sizes['total_bytes'] / 2**30:.2f} GiB, {seconds:.1f} s", flush=True)
+    default, cublas = (sizes[key] / 2**30 for key in ("total_bytes", "cublas_total_bytes"))
+    print(f"{case.name}: {default:.2f} GiB, and {cublas:.2f} with cuBLAS alone", flush=True)
 
 
 def isolated(action: Callable[..., None], *arguments: object) -> bool:
@@ -145,20 +133,14 @@ def isolated(action: Callable[..., None], *arguments: object) -> bool:
     return process.exitcode == 0
 
 
-def dump_case(case: Case, backend: str, folder: Path) -> None:
-    configure(xla_flags(backend, triton=case.triton), shardy=case.shardy)
-    lowered = lower(case, backend, case.mesh, case.batch)
-    print(json.dumps(measure(lowered, backend, dump_options(folder, every_pass=True)), indent=1))
-
-
 def parse_stablehlo(text: str) -> Any:
     return ir.Module.parse(text, import_module("jax.interpreters.mlir").make_ir_context())
 
 
-def compile_module(module: Any, devices: Sequence[Any], options: dict[str, Any]) -> dict[str, int]:
+def compile_module(module: Any, devices: Sequence[Any], chosen: dict[str, Any]) -> dict[str, int]:
     """JAX has no public way to compile a module."""
     settings = import_module("jax._src.compiler").get_compile_options(
-        1, len(devices), [[device.id for device in devices]], options
+        1, len(devices), [[device.id for device in devices]], chosen
     )
     settings.executable_build_options.allow_spmd_sharding_propagation_to_output = [
         not {"sdy.sharding", "mhlo.sharding"} & attributes.keys()
@@ -170,10 +152,20 @@ def compile_module(module: Any, devices: Sequence[Any], options: dict[str, Any])
     return analysed(compiled.get_compiled_memory_stats())
 
 
-def dump_stablehlo(text: str, folder: Path, *, triton: bool) -> None:
-    """For H100s."""
-    configure(xla_flags("gpu", triton=triton), shardy="mhlo.sharding" not in text)
-    partitions = re.search(r"mhlo\.num_partitions = (\d+)", text)
-    devices = h100_devices(int(partitions[1]) if partitions else 1)
-    sizes = compile_module(parse_stablehlo(text), devices, dump_options(folder, every_pass=True))
-    print(json.dumps(sizes, indent=1))
+def dump(program: Case | Path, folder: Path, *, triton: bool, passes: str = ".*") -> dict[str, int]:
+    """Leaves XLA's dump in the folder, and beside it what XLA was given, as lowered.mlir."""
+    chosen = options(triton=triton, dump=folder, passes=passes)
+    folder.mkdir(parents=True, exist_ok=True)
+    if isinstance(program, Case):
+        lowered = lower(program, program.mesh, program.batch)
+        (folder / "lowered.mlir").write_text(lowered.as_text(debug_info=True))
+        return measure(lowered, chosen)
+    text = store.read_text(program)
+    (folder / "lowered.mlir").write_text(text)
+    configure(shardy="mhlo.sharding" not in text)
+    return compile_module(parse_stablehlo(text), h100_devices(partitions(text)), chosen)
+
+
+def partitions(stablehlo: str) -> int:
+    found = re.search(r"mhlo\.num_partitions = (\d+)", stablehlo)
+    return int(found[1]) if found else 1

@@ -1,12 +1,14 @@
 """A gate for redesigns: no estimate may change unless frozen.json is written again with it.
 
-It covers the benchmark's programs, the built-in models and, where that folder is given, the outside
-programs. Nothing is compiled, so it says that an estimate changed, and not whether it got better.
+It covers the calibration half but for PyTorch's programs, the built-in models and, where that
+folder is given, the outside programs. Nothing is compiled, so it says that an estimate changed, and
+not whether it got better.
 """
 
 import json
 import os
 import subprocess
+import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -34,10 +36,11 @@ def benchmark_questions(folder: Path) -> Iterator[Question]:
     """Lowers the programs that `folder` lacks."""
     from . import compiler, programs
 
-    for case in (case for half in store.HALVES for case in programs.cases(half)):
+    for case in programs.cases("calibration", pytorch=False):
         path = folder / f"{case.name}.mlir"
-        if not store.stored(path).exists():
-            compiler.isolated(compiler.write_lowered, case, path)
+        is_there = store.stored(path).exists()
+        if not is_there and not compiler.isolated(compiler.write_lowered, case, path):
+            sys.exit(f"{case.name} could not be lowered")
         estimate = ["estimate", str(store.stored(path)), "--on"]
         count = compiler.device_count(case.mesh)
         yield f"benchmark/{case.name}", [*estimate, f"h100:{count}"]

@@ -8,6 +8,15 @@ from .libraries import Array, Tree, f32, jax, jnp, lax, np
 
 Axes = str | tuple[str, ...] | None
 ROWS = ("data", "fsdp")  # the axes that split a batch
+Rule = Callable[[Array], tuple[Axes, ...]]  # the axes that split each of an array's dimensions
+
+
+def replicated(_: Array) -> tuple[Axes, ...]:
+    return ()
+
+
+def by_rows(_: Array) -> tuple[Axes, ...]:
+    return ("data",)
 
 
 @dataclass(frozen=True)
@@ -16,11 +25,13 @@ class Grid:
     sizes: Mapping[str, int]  # empty for a program with no mesh
     steps: int = 1  # over which a training step accumulates its gradients
     donates: bool = True  # whether a training step may donate its state
+    explicit: bool = False  # whether shardings are part of the arrays' types
 
     @property
     def mesh(self) -> Any:
         devices = np.array(self.devices).reshape(*self.sizes.values())
-        return jax.sharding.Mesh(devices, tuple(self.sizes))
+        kind = jax.sharding.AxisType.Explicit if self.explicit else jax.sharding.AxisType.Auto
+        return jax.sharding.Mesh(devices, tuple(self.sizes), axis_types=(kind,) * devices.ndim)
 
     def spec(self, *dims: Axes) -> Any:
         named = ((axes,) if isinstance(axes, str) else axes or () for axes in dims)
@@ -33,6 +44,23 @@ class Grid:
 
     def array(self, shape: Sequence[int], dtype: Any = f32, *dims: Axes) -> Array:
         return jax.ShapeDtypeStruct(tuple(shape), dtype, sharding=self.sharding(*dims))
+
+    def batch(self, shape: Sequence[int], dtype: Any = f32) -> Array:
+        return self.array(shape, dtype, "data")
+
+    def keys(self, *shape: int) -> Array:
+        """Typed keys: one, or a batch of them."""
+        return self.array(shape, jax.random.key(0).dtype, *["data"] * bool(shape))
+
+    def place(self, tree: Tree, rule: Rule = replicated) -> Tree:
+        return jax.tree.map(lambda leaf: self.array(leaf.shape, leaf.dtype, *rule(leaf)), tree)
+
+    def fsdp(self, leaf: Array) -> tuple[Axes, ...]:
+        """A rule: a matrix is split over `data` along the longest dimension that divides."""
+        sizes = [size * (size % self.sizes["data"] == 0) for size in leaf.shape]
+        if len(sizes) < 2 or not any(sizes):
+            return ()
+        return (*[None] * sizes.index(max(sizes)), "data")
 
     def key(self) -> Array:
         """A threefry key."""

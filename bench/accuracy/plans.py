@@ -44,9 +44,9 @@ TRIALS = [
 
 def compiled_folder(root: Path, case: Case) -> Path:
     half = "calibration" if case in programs.cases("calibration") else "plans"
-    folder = store.case_folder(root, half, case.name, "gpu")
+    folder = store.case_folder(root, half, case.name)
     is_there = (folder / "expect.json").exists()
-    if not is_there and not compiler.isolated(compiler.write_case, case, "gpu", folder):
+    if not is_there and not compiler.isolated(compiler.write_case, case, folder):
         sys.exit(f"{case.name} did not compile")
     return folder
 
@@ -64,7 +64,7 @@ def check(binary: Path, trial: Trial, folder: Path, dump: Path | None) -> None:
     if before <= capacity:
         sys.exit(f"{case.name}: it fits as it is, so its plan shows nothing")
 
-    compiler.configure(compiler.xla_flags("gpu", triton=case.triton), shardy=True)
+    compiler.configure(shardy=True)
     devices = compiler.h100_devices(trial.devices)
     grid = Grid(devices, plan["mesh"] if case.mesh else {}, steps=plan["grad_accum"])
     # What hbmfit takes for the batch may be a multiple of the case's, such as a graph's edges.
@@ -75,7 +75,7 @@ def check(binary: Path, trial: Trial, folder: Path, dump: Path | None) -> None:
         sys.exit(f"{case.name}: the plan splits the batch, which this case's builder cannot do")
     module = compiler.parse_stablehlo(lowered.as_text(debug_info=True))
     editing.apply_plan(module, plan)
-    options = compiler.dump_options(dump / case.name) if dump else {}
+    options = compiler.options(triton=case.triton, dump=dump / case.name if dump else None)
     actual = compiler.compile_module(module, devices, options)["total_bytes"]
 
     total, low, high = (plan["memory"][f"{key}_bytes"] for key in ("total", "low", "high"))

@@ -1,4 +1,7 @@
-"""Holds `hbmfit estimate` against the compiler's totals."""
+"""Holds `hbmfit estimate` against the compiler's totals.
+
+On a device XLA picks Triton or cuBLAS for each product, so of the two compiles the nearer counts.
+"""
 
 import json
 import statistics
@@ -19,12 +22,21 @@ class Score:
     """Bytes on one device. A case with no answer counts as an estimate of nothing."""
 
     name: str
-    actual: int
+    compiles: tuple[int, int]  # with XLA's default, and with cuBLAS alone
     naive: int  # arguments + outputs - aliased
     total: int = 0
     low: int = 0
     high: int = 0
     failure: str | None = None
+
+    @property
+    def actual(self) -> int:
+        return min(self.compiles, key=lambda total: abs(total - self.total))
+
+    @property
+    def is_above(self) -> bool:
+        """Whether both compiles need more than the top of the range: a false "fits"."""
+        return not self.failure and self.high < min(self.compiles)
 
     @property
     def error(self) -> float:
@@ -44,19 +56,20 @@ class Score:
 
 
 def score(binary: Path, folder: Path, name: str, truth: Mapping[str, Any], *flags: str) -> Score:
-    actual = truth["total_bytes"]
-    naive = actual - truth["temp_bytes"]
+    compiles = truth["total_bytes"], truth["cublas_total_bytes"]
+    naive = truth["total_bytes"] - truth["temp_bytes"]
     program = store.stored(folder / "lowered.mlir")
-    command = [str(binary), "estimate", str(program), "--on", truth["on"], *flags, "--json"]
+    hardware = f"h100:{truth['devices']}"
+    command = [str(binary), "estimate", str(program), "--on", hardware, *flags, "--json"]
     done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     if done.returncode != 0:
         message = done.stderr.strip().partition("\n")[0]
-        return Score(name, actual, naive, failure=f"exit {done.returncode}: {message}")
+        return Score(name, compiles, naive, failure=f"exit {done.returncode}: {message}")
     memory = json.loads(done.stdout).get("memory") or {}
     total, low, high = (memory.get(f"{key}_bytes") for key in ("total", "low", "high"))
     if total is None or low is None or high is None:
-        return Score(name, actual, naive, failure="the report has no total with a range")
-    return Score(name, actual, naive, total, low, high)
+        return Score(name, compiles, naive, failure="the report has no total with a range")
+    return Score(name, compiles, naive, total, low, high)
 
 
 def as_traced(binary: Path, folders: Sequence[Path]) -> Iterator[Score]:
@@ -82,9 +95,10 @@ def print_table(title: str, scores: Sequence[Score]) -> None:
         if s.failure:
             print(f"{start}  {s.failure}")
             continue
+        remark = "  above the range" if s.is_above else "" if s.in_range else "  out of range"
         print(
             f"{start}  {s.total / GIB:8.2f}  {s.error:+7.1%}  {s.width:6.1%}"
-            f"  {s.naive_error:+6.0%}{'' if s.in_range else '  out of range'}"
+            f"  {s.naive_error:+6.0%}{remark}"
         )
     print()
 
@@ -95,6 +109,7 @@ def summary(scores: Sequence[Score]) -> str:
     return (
         f"{len(scores):5}  {statistics.median(errors):6.1%}  {max(errors):7.1%}"
         f"  {statistics.mean(s.in_range for s in scores):8.0%}"
+        f"  {sum(s.is_above for s in scores):8}"
         f"  {statistics.median(s.width for s in scores):12.1%}"
         f"  {statistics.median(naive):12.0%}  {max(naive):5.0%}"
         f"  {sum(s.failure is not None for s in scores):9}"
@@ -108,20 +123,20 @@ def print_report(binary: Path, root: Path, halves: Sequence[str]) -> bool:
     """
     answered = True
     groups: dict[str, list[Score]] = {}
-    for backend in store.BACKENDS:
-        for half in halves:
-            folders = list(store.compiled_cases(root, half, backend))
-            for suffix, run in (("", as_traced), (", what-if", what_ifs)):
-                if scores := list(run(binary.resolve(), folders)):
-                    title = f"{backend.upper()}, {half}{suffix}"
-                    groups[title] = scores
-                    answered &= run is what_ifs or not any(s.failure for s in scores)
-                    if half == halves[0]:
-                        print_table(title, scores)
+    for half in halves:
+        folders = store.compiled_cases(root, half)
+        for title, run in ((half, as_traced), (f"{half}, what-if", what_ifs)):
+            if scores := list(run(binary.resolve(), folders)):
+                groups[title] = scores
+                answered &= run is what_ifs or not any(s.failure for s in scores)
+                if half == halves[0]:
+                    print_table(title, scores)
     if not groups:
         sys.exit(f"{root}: no compiled cases; run the `compile` step first")
     width = max(map(len, groups))
-    columns = "cases  median    worst  in range  median range  naive median  worst  no answer"
+    columns = (
+        "cases  median    worst  in range  above it  median range  naive median  worst  no answer"
+    )
     print(f"{'':{width}}  {columns}")
     for title, scores in groups.items():
         print(f"{title:<{width}}  {summary(scores)}")

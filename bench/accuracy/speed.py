@@ -7,7 +7,7 @@ from pathlib import Path
 
 from . import command, compiler, programs
 from .case import Case
-from .programs.language import large_decoder
+from .programs.handwritten.language import large_decoder
 
 TARGET_RATIO = 1000
 TARGET_SEARCH_SECONDS = 2
@@ -38,11 +38,10 @@ def repeated(binary: Path, *arguments: str | Path) -> command.Run:
 
 def compare(binary: Path, case: Case, program: Path) -> None:
     """Leaves the lowered text in `program`."""
-    compiler.configure(compiler.xla_flags("gpu", triton=case.triton), shardy=case.shardy)
-    lowered = compiler.lower(case, "gpu", case.mesh, case.batch)
+    lowered = compiler.lower(case, case.mesh, case.batch)
     program.write_text(lowered.as_text(debug_info=True))
     start = compiler.processor_seconds()
-    need = compiler.measure(lowered, "gpu", {})["total_bytes"]
+    need = compiler.measure(lowered, compiler.options(triton=case.triton))["total_bytes"]
     compiling = compiler.processor_seconds() - start
 
     def given(step: str, share: float) -> command.Run:

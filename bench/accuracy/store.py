@@ -1,23 +1,20 @@
-"""The folder of compiled cases: HALF/programs/NAME-BACKEND/, with large files gzipped."""
+"""The folder of compiled cases: HALF/NAME-gpu/, with large files gzipped."""
 
 import gzip
 import json
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 HALVES = ("calibration", "held-out")
-BACKENDS = ("gpu", "tpu")
 GZIP_ABOVE_BYTES = 200_000
 
 
-def case_folder(root: Path, half: str, name: str, backend: str) -> Path:
-    return root / half / "programs" / f"{name}-{backend}"
+def case_folder(root: Path, half: str, name: str) -> Path:
+    return root / half / f"{name}-gpu"
 
 
-def compiled_cases(root: Path, half: str, backend: str) -> Iterator[Path]:
-    for path in sorted(root.glob(f"{half}/programs/*-{backend}/expect.json")):
-        yield path.parent
+def compiled_cases(root: Path, half: str) -> list[Path]:
+    return sorted(path.parent for path in root.glob(f"{half}/*/expect.json"))
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,61 +1,26 @@
-"""The programs, by kind. They are only ever compiled, so their sizes cost nothing."""
+"""The programs: a folder for each half, a module for each kind. Their sizes cost nothing."""
 
 import sys
+from collections.abc import Iterator
+from importlib import import_module
+from pkgutil import iter_modules
 
 from ..case import Case
-from . import (
-    decoding,
-    fields,
-    held_out,
-    images,
-    language,
-    numerics,
-    parallel,
-    physics,
-    pictures,
-    recurrent,
-    scenes,
-    science,
-    sequences,
-    signals,
-    solvers,
-    sparse,
-    text,
-    tokens,
-    vision,
-    words,
-)
 
-KINDS = (
-    language,
-    sequences,
-    text,
-    tokens,
-    words,
-    vision,
-    images,
-    pictures,
-    scenes,
-    signals,
-    recurrent,
-    sparse,
-    parallel,
-    decoding,
-    science,
-    numerics,
-    solvers,
-    physics,
-    fields,
-)
-SETS = {"calibration": [case for kind in KINDS for case in kind.CASES], "held-out": held_out.CASES}
+PACKAGES = {"calibration": ("calibration", "handwritten"), "held-out": ("held_out",)}
 
 
-def cases(half: str) -> list[Case]:
-    return SETS[half]
+def cases(half: str, *, pytorch: bool = True) -> Iterator[Case]:
+    for name in PACKAGES[half]:
+        package = import_module(f"{__name__}.{name}")
+        for kind in iter_modules(package.__path__):
+            if pytorch or kind.name != "pytorch":
+                members = vars(import_module(f"{package.__name__}.{kind.name}")).values()
+                yield from (member for member in members if isinstance(member, Case))
 
 
 def find(name: str) -> Case:
-    known: dict[str, Case] = {case.name: case for own in SETS.values() for case in own}
+    known = {case.name: case for half in PACKAGES for case in cases(half)}
     if name not in known:
         sys.exit(f"no case is named {name}; there are: {', '.join(known)}")
     return known[name]

@@ -1,5 +1,1 @@
-"""Programs to score an estimator on once. docs/figures.md says which rules came after them."""
-
-from . import documents, matter, senses
-
-CASES = [*documents.CASES, *senses.CASES, *matter.CASES]
+"""The programs that no rule may be written from. They are scored as a whole, and seldom."""

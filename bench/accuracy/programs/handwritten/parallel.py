@@ -1,10 +1,10 @@
 """Pipelines, and collectives that are written out under shard_map."""
 
-from ..case import Case, Lowered, Variant
-from ..grid import ROWS, Grid, specs
-from ..libraries import Array, Tree, bf16, f32, jax, jnp, lax, optax
+from ...case import Lowered, Variant, case
+from ...grid import ROWS, Grid, specs
+from ...libraries import Array, Tree, bf16, f32, jax, jnp, lax, optax
+from ..training import training_step
 from . import layers
-from .training import training_step
 
 MICROBATCHES = 8
 
@@ -18,7 +18,8 @@ def staged_weights(grid: Grid, stack: list[int]) -> Tree:
     return jax.tree.map(lambda w: grid.array(w.shape, w.dtype, "stage"), weights)
 
 
-def permuted_pipeline(grid: Grid, batch: int) -> Lowered:
+@case(64, stage=4, data=2)
+def permuted_pipeline_pp4_dp2(grid: Grid, batch: int) -> Lowered:
     """A GPipe schedule under shard_map: stages hand microbatches on by ppermute."""
     stages = grid.sizes["stage"]
 
@@ -38,27 +39,8 @@ def permuted_pipeline(grid: Grid, batch: int) -> Lowered:
     return training_step(grid, loss, optax.adam(1e-4), weights, x)
 
 
-def shifted_pipeline(grid: Grid, batch: int) -> Lowered:
-    """A pipeline left to the partitioner: a vmap over stages, and a buffer that shifts along."""
-    stages = grid.sizes["stage"]
-
-    def loss(weights: Tree, x: Array) -> Array:
-        parts = jnp.moveaxis(x.reshape(-1, MICROBATCHES, *x.shape[1:]), 1, 0)
-
-        def tick(held: Array, part: Array) -> Tree:
-            held = grid.constrain(jnp.concatenate([part[None], held[:-1]]), "stage", ROWS)
-            held = jax.vmap(lambda w, x: layers.through(layers.block, w, x))(weights, held)
-            return held, held[-1]
-
-        idle = jnp.zeros((stages, *parts.shape[1:]), bf16)
-        _, out = lax.scan(jax.checkpoint(tick), idle, jnp.concatenate([parts, idle[1:]]))
-        return energy(out[stages - 1 :])
-
-    x = grid.array((batch, 1024, 2048), bf16, ROWS)
-    return training_step(grid, loss, optax.adam(1e-4), staged_weights(grid, [stages, 4]), x)
-
-
-def sequence_parallel(grid: Grid, batch: int) -> Lowered:
+@case(8, triton=False, shardy=False, data=2, tensor=4)
+def sequence_parallel_dp2_tp4(grid: Grid, batch: int) -> Lowered:
     """Tensor parallelism under shard_map, gathering and reduce-scattering the sequence."""
 
     def whole(x: Array) -> Array:
@@ -80,7 +62,8 @@ def sequence_parallel(grid: Grid, batch: int) -> Lowered:
     return training_step(grid, loss, optax.adam(1e-4), blocks, x)
 
 
-def head_exchange(grid: Grid, batch: int) -> Lowered:
+@case(4, Variant({"fsdp": 4, "context": 4}, 4), triton=False, fsdp=2, context=4)
+def head_exchange_fsdp2_cp4(grid: Grid, batch: int) -> Lowered:
     """FSDP with a split sequence, traded for heads by all-to-all around the attention."""
 
     def local_attention(*qkv: Array) -> Array:
@@ -96,25 +79,3 @@ def head_exchange(grid: Grid, batch: int) -> Lowered:
     weights = layers.block_weights(grid, [16], 2048, 16, f32)
     x = grid.array((batch, 8192, 2048), bf16, ROWS, "context")
     return training_step(grid, loss, optax.adamw(1e-4), weights, x)
-
-
-CASES = [
-    Case("permuted-pipeline-pp4-dp2", permuted_pipeline, 64, {"stage": 4, "data": 2}, tpu="v6e"),
-    Case("shifted-pipeline-pp4-dp2", shifted_pipeline, 32, {"stage": 4, "data": 2}, shardy=False),
-    Case(
-        "sequence-parallel-dp2-tp4",
-        sequence_parallel,
-        8,
-        {"data": 2, "tensor": 4},
-        triton=False,
-        shardy=False,
-    ),
-    Case(
-        "head-exchange-fsdp2-cp4",
-        head_exchange,
-        4,
-        {"fsdp": 2, "context": 4},
-        triton=False,
-        variants=(Variant({"fsdp": 4, "context": 4}, 4),),
-    ),
-]

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
-from ..grid import Axes, Grid
-from ..libraries import Array, Tree, f32, jax, jnp, lax
+from ...grid import Axes, Grid
+from ...libraries import Array, Tree, f32, jax, jnp, lax
 
 HEAD_WIDTH = 128
 MEGATRON: dict[str, tuple[Axes, ...]] = {

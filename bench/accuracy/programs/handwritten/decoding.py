@@ -1,10 +1,10 @@
 """Inference with a key-value cache, and narrow number formats."""
 
-from ..case import Case, Lowered, Variant
-from ..grid import ROWS, Grid
-from ..libraries import Array, Tree, bf16, f32, i8, i32, jax, jnp, lax, optax
+from ...case import Lowered, Variant, case
+from ...grid import ROWS, Grid
+from ...libraries import Array, Tree, bf16, f32, i8, i32, jax, jnp, lax, optax
+from ..training import training_step
 from . import layers
-from .training import training_step
 
 GROUPS = 8  # key-value heads
 
@@ -34,7 +34,8 @@ def next_logits(weights: Tree, cache: Tree, tokens: Array, at: Array) -> Tree:
     return layers.unembed(weights, x[:, 0]).astype(f32), cache
 
 
-def nucleus_sampling(grid: Grid, batch: int) -> Lowered:
+@case(128, Variant({"data": 1, "tensor": 8}, 256), data=2, tensor=4)
+def nucleus_sampling_dp2_tp4(grid: Grid, batch: int) -> Lowered:
     """Samples until every sequence ends, with a cache that is made inside the program."""
 
     def generate(weights: Tree, text: Array, key: Array) -> Array:
@@ -59,64 +60,13 @@ def nucleus_sampling(grid: Grid, batch: int) -> Lowered:
     return jax.jit(generate).lower(weights, text, grid.key())
 
 
-def beam_search(grid: Grid, batch: int) -> Lowered:
-    """Four beams for each prompt; every step reorders the whole cache."""
-    beams, length, depth = 4, 256, 12
-
-    def search(weights: Tree, first: Array) -> Tree:
-        def step(at: Array, state: Tree) -> Tree:
-            text, scores, cache = state
-            logits, cache = next_logits(weights, cache, text[:, at], at)
-            totals = scores.reshape(-1, 1) + jax.nn.log_softmax(logits)
-            scores, best = lax.top_k(totals.reshape(len(first), -1), beams)
-            beam, token = jnp.divmod(best, logits.shape[1])
-            parent = (beam + beams * jnp.arange(len(first))[:, None]).ravel()
-            text = text[parent].at[:, at + 1].set(token.ravel())
-            return text, scores, [part[:, parent] for part in cache]
-
-        text = jnp.pad(first.repeat(beams)[:, None], ((0, 0), (0, length - 1)))
-        cache = [jnp.zeros((depth, *text.shape, GROUPS, layers.HEAD_WIDTH), bf16)] * 2
-        start = text, jnp.zeros((len(first), beams)), cache
-        return lax.fori_loop(0, length - 1, step, start)[:2]
-
-    weights = served_weights(grid, depth, 2048, 32000)
-    return jax.jit(search).lower(weights, grid.array((batch,), i32, ROWS))
-
-
-def paged_step(grid: Grid, batch: int) -> Lowered:
-    """One token for each request, against a donated pool of pages for each layer."""
-    page = 16
-
-    def step(blocks: Tree, pools: Tree, x: Array, tables: Array, lengths: Array) -> Tree:
-        last, updated = tables[jnp.arange(len(x)), lengths // page], []
-        for w, pool in zip(blocks, pools, strict=True):
-            q, *new = layers.project(w, x)
-            pool = [
-                pages.at[last, lengths % page].set(row[:, 0])
-                for pages, row in zip(pool, new, strict=True)
-            ]
-            k, v = (lax.collapse(pages[tables], 1, 3) for pages in pool)
-            seen = jax.nn.dot_product_attention(q, k, v, key_value_seq_lengths=lengths + 1)
-            x = layers.finish_block(w, x, seen)
-            updated.append(pool)
-        return x, updated
-
-    pages = grid.array((40000, page, GROUPS, layers.HEAD_WIDTH), bf16, None, None, "tensor")
-    return jax.jit(step, donate_argnums=1).lower(
-        [layers.block_weights(grid, [], 4096, GROUPS, bf16)] * 4,
-        [[pages, pages]] * 4,
-        grid.array((batch, 1, 4096), bf16),
-        grid.array((batch, 512), i32),
-        grid.array((batch,), i32),
-    )
-
-
 def quantised(x: Array, dtype: type, largest: float, axis: int | None = -1) -> tuple[Array, Array]:
     scale = abs(x).max(axis, keepdims=axis is not None) / largest
     return (x / scale).astype(dtype), scale
 
 
-def int8_prefill(grid: Grid, batch: int) -> Lowered:
+@case(16, triton=False, tensor=4)
+def int8_prefill_tp4(grid: Grid, batch: int) -> Lowered:
     """Prefill whose MLPs multiply in int8, and which returns an int8 cache with its scales."""
 
     def multiply(x: Array, matrix: Array) -> Array:
@@ -137,7 +87,8 @@ def int8_prefill(grid: Grid, batch: int) -> Lowered:
     return jax.jit(prefill).lower(blocks, grid.array((batch, 2048, 5120), bf16, ROWS))
 
 
-def fp8_training(grid: Grid, batch: int) -> Lowered:
+@case(131072, fsdp=4)
+def fp8_training_fsdp4(grid: Grid, batch: int) -> Lowered:
     """MLPs trained with scaled fp8 matmuls in both directions, which keep fp8 residuals."""
 
     def product(a: Tree, b: Tree, formula: str) -> Array:
@@ -164,37 +115,3 @@ def fp8_training(grid: Grid, batch: int) -> Lowered:
     w = grid.by_size({"up": grid.array((4096, 16384)), "down": grid.array((16384, 4096))})
     x = grid.array((batch, 4096), bf16, ROWS)
     return training_step(grid, loss, optax.adam(1e-4), [w] * 3, x)
-
-
-def early_exit(grid: Grid, batch: int) -> Lowered:
-    """An encoder that skips each layer once it is sure, then takes one of two heads."""
-
-    def classify(weights: Tree, tokens: Array, per_token: Array) -> Array:
-        def layer(w: Tree, x: Array) -> Array:
-            return lax.cond(x[:, 0, 0].min() > 4, lambda _, x: x, layers.block, w, x)
-
-        def confidence(x: Array) -> Array:
-            return jax.nn.softmax(layers.unembed(weights, x).astype(f32)).max(2).mean(1)
-
-        x = layers.through(layer, weights["blocks"], weights["embedding"][tokens])
-        return lax.cond(per_token, confidence, lambda x: confidence(x[:, :1]), x)
-
-    tokens, flag = grid.array((batch, 1024), i32, ROWS), grid.array((), bool)
-    return jax.jit(classify).lower(served_weights(grid, 24, 2048, 50000), tokens, flag)
-
-
-CASES = [
-    Case(
-        "nucleus-sampling-dp2-tp4",
-        nucleus_sampling,
-        128,
-        {"data": 2, "tensor": 4},
-        variants=(Variant({"data": 1, "tensor": 8}, 256),),
-        tpu="v5e",
-    ),
-    Case("beam-search", beam_search, 32),
-    Case("paged-step-tp4", paged_step, 128, {"tensor": 4}, triton=False),
-    Case("int8-prefill-tp4", int8_prefill, 16, {"tensor": 4}, triton=False, tpu="v5e"),
-    Case("fp8-training-fsdp4", fp8_training, 131072, {"fsdp": 4}, tpu="v6e"),
-    Case("early-exit-dp4", early_exit, 128, {"data": 4}, variants=(Variant({"data": 8}, 512),)),
-]

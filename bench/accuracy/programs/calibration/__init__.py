@@ -1,0 +1,1 @@
+"""The programs whose misses may be looked into."""

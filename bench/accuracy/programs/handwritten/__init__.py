@@ -1,0 +1,1 @@
+"""Programs of our own: those that `plans` and `speed` need, and mechanisms that no library has."""
