@@ -9,7 +9,6 @@ from ..case import Lowered
 from ..grid import Grid, Rule, replicated, shardings
 from ..libraries import Array, Tree, jax, optax
 from .published import eqx, hk, keras, pz, torch, torchax
-from .training import cross_entropy
 
 
 def lowered(function: Callable[..., Tree], *arguments: Tree, **options: Any) -> Lowered:
@@ -35,6 +34,10 @@ def optax_step(
     state = grid.place((params, jax.eval_shape(optimizer.init, params)), rule)
     outputs = (*shardings(state), None)
     return lowered(train_step, *state, batch, donate_argnums=(0, 1), out_shardings=outputs)
+
+
+def cross_entropy(logits: Array, labels: Array) -> Array:
+    return optax.softmax_cross_entropy_with_integer_labels(logits.astype("float32"), labels).mean()
 
 
 def squared_error(prediction: Array, target: Array) -> Array:

@@ -14,6 +14,7 @@ from ..published import (
     pz,
 )
 from ..steps import (
+    cross_entropy,
     haiku_parts,
     keras_abstract,
     keras_head,
@@ -22,7 +23,6 @@ from ..steps import (
     padded,
     penzai_transformer,
 )
-from ..training import cross_entropy
 
 
 @case(128, data=4)

@@ -4,8 +4,7 @@ from ...case import Lowered, case
 from ...grid import Grid
 from ...libraries import Array, Tree, bf16, i32, jnp, optax
 from ..published import diffusers, transformers
-from ..steps import optax_step, squared_error, torchax_parts
-from ..training import cross_entropy
+from ..steps import cross_entropy, optax_step, squared_error, torchax_parts
 
 
 @case(4)

@@ -3,9 +3,10 @@
 from ...case import Lowered, Variant, case
 from ...grid import ROWS, Grid
 from ...libraries import Array, Tree, bf16, checkpoint_name, i32, jax, jnp, nn, optax
-from ..training import cross_entropy, initial, training_step
+from ..steps import cross_entropy
 from . import layers
 from .modules import Block, Compact
+from .training import initial, training_step
 
 
 @case(64, Variant({"data": 8}, 128), triton=False, data=8)

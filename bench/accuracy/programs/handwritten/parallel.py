@@ -3,8 +3,8 @@
 from ...case import Lowered, Variant, case
 from ...grid import ROWS, Grid, specs
 from ...libraries import Array, Tree, bf16, f32, jax, jnp, lax, optax
-from ..training import training_step
 from . import layers
+from .training import training_step
 
 MICROBATCHES = 8
 

@@ -3,9 +3,10 @@
 from ...case import Lowered, Variant, case
 from ...grid import ROWS, Grid
 from ...libraries import Array, Tree, bf16, f32, i32, jnp, lax, nn, optax
-from ..training import cross_entropy, initial, training_step
+from ..steps import cross_entropy
 from . import layers
 from .modules import Compact
+from .training import initial, training_step
 
 
 @case(512, Variant({"data": 4}, 1024), triton=False, data=4)

@@ -3,8 +3,9 @@
 from ...case import Lowered, Variant, case
 from ...grid import ROWS, Grid
 from ...libraries import Array, Tree, bf16, f32, i32, jax, nn, optax
-from ..training import cross_entropy, initial, optimizer_state
+from ..steps import cross_entropy
 from .modules import Compact
+from .training import initial, optimizer_state
 
 
 @case(2048, Variant({"data": 4}, 2048), data=8)

@@ -3,8 +3,8 @@
 from ...case import Lowered, case
 from ...grid import ROWS, Grid, specs
 from ...libraries import Array, Tree, bf16, f32, i32, jax, jnp, lax, optax
-from ..training import training_step
 from . import layers
+from .training import training_step
 
 
 def expert_weights(grid: Grid, experts: int, width: int, hidden: int) -> Tree:

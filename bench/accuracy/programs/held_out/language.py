@@ -10,6 +10,7 @@ from ..published import (
     keras,
 )
 from ..steps import (
+    cross_entropy,
     keras_abstract,
     keras_call,
     keras_head,
@@ -17,7 +18,6 @@ from ..steps import (
     optax_step,
     padded,
 )
-from ..training import cross_entropy
 
 
 @case(8, data=4)

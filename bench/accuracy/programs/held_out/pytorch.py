@@ -6,8 +6,7 @@ from ...case import Lowered, case
 from ...grid import Grid
 from ...libraries import Array, Tree, bf16, i32, jnp
 from ..published import diffusers, transformers
-from ..steps import lowered, optax_step, squared_error, torchax_parts
-from ..training import cross_entropy
+from ..steps import cross_entropy, lowered, optax_step, squared_error, torchax_parts
 
 
 @case(16, data=4)

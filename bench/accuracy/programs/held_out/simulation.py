@@ -16,13 +16,13 @@ from ..published import (
     pix,
 )
 from ..steps import (
+    cross_entropy,
     equinox_parts,
     haiku_parts,
     lowered,
     optax_step,
     squared_error,
 )
-from ..training import cross_entropy
 
 
 @case(16, data=2)

@@ -5,6 +5,7 @@ from ...grid import Grid
 from ...libraries import Array, Tree, i32, jax, optax
 from ..published import equimo, hk, hub, keras
 from ..steps import (
+    cross_entropy,
     equimo_step,
     equinox_parts,
     keras_abstract,
@@ -13,7 +14,6 @@ from ..steps import (
     keras_step,
     optax_step,
 )
-from ..training import cross_entropy
 
 
 @case(256)
@@ -31,7 +31,8 @@ def hub_segformer_dp2(grid: Grid, batch: int) -> Lowered:
         encoder = hub.MiTBackbone(
             [1, 1], 2, [1, 2], [8, 4], 0.1, [7, 3], [4, 2], (512, 512, 3), [64, 128]
         )
-        model = hub.SegFormerImageSegmenter(hub.SegFormerBackbone(encoder, 256), 150)
+        backbone = hub.SegFormerBackbone(encoder, 256)
+        model = hub.SegFormerImageSegmenter(backbone, 150, compile=False)
     images, labels = grid.batch((batch, 512, 512, 3)), grid.batch((batch, 512, 512), i32)
     return keras_step(grid, model, keras.optimizers.AdamW(), images, labels)
 

@@ -1,11 +1,11 @@
-"""A training step under an optax optimizer."""
+"""A training step that a plan can change: its mesh, its accumulation and its donation."""
 
 from collections.abc import Callable
 from typing import Any
 
-from ..case import Lowered
-from ..grid import Grid, shardings
-from ..libraries import Array, Tree, f32, jax, jnp, lax, optax
+from ...case import Lowered
+from ...grid import Grid, shardings
+from ...libraries import Array, Tree, jax, jnp, lax, optax
 
 
 def initial(model: Any, *inputs: Array) -> Tree:
@@ -49,32 +49,18 @@ def accumulated(gradient: Callable[[Tree], Tree], batch: Tree, steps: int) -> Tr
 
 
 def training_step(
-    grid: Grid,
-    loss: Callable[..., Array],
-    optimizer: Any,
-    params: Tree,
-    batch: Tree,
-    *,
-    frozen: Tree = None,
-    opt_state: Tree = None,
-    donate: bool = True,
+    grid: Grid, loss: Callable[[Tree, Tree], Array], optimizer: Any, params: Tree, batch: Tree
 ) -> Lowered:
-    """`loss` takes the parameters, the batch, and the frozen weights if there are any."""
+    """`loss` takes the parameters and the batch."""
 
-    def train_step(params: Tree, opt_state: Tree, batch: Tree, frozen: Tree) -> Tree:
-        rest = () if frozen is None else (frozen,)
+    def train_step(params: Tree, opt_state: Tree, batch: Tree) -> Tree:
         value, grads = accumulated(
-            lambda part: jax.value_and_grad(loss)(params, part, *rest), batch, grid.steps
+            lambda part: jax.value_and_grad(loss)(params, part), batch, grid.steps
         )
         updates, opt_state = optimizer.update(grads, opt_state, params)
         return optax.apply_updates(params, updates), opt_state, value
 
-    if opt_state is None:
-        opt_state = optimizer_state(grid, optimizer, params)
+    opt_state = optimizer_state(grid, optimizer, params)
     pinned = {"out_shardings": (*shardings((params, opt_state)), None)} if grid.sizes else {}
-    step = jax.jit(train_step, donate_argnums=(0, 1) if donate and grid.donates else (), **pinned)
-    return step.lower(params, opt_state, batch, frozen)
-
-
-def cross_entropy(logits: Array, labels: Array) -> Array:
-    return optax.softmax_cross_entropy_with_integer_labels(logits.astype(f32), labels).mean()
+    step = jax.jit(train_step, donate_argnums=(0, 1) if grid.donates else (), **pinned)
+    return step.lower(params, opt_state, batch)
