@@ -53,10 +53,10 @@ def configure(*, shardy: bool) -> None:
     jax.config.update("jax_hlo_source_file_canonicalization_regex", "^.*/(site-packages|bench)/")
 
 
-def options(*, triton: bool, dump: Path | None = None, passes: str = "") -> dict[str, Any]:
-    """The dump also has the module after each pass whose name matches `passes`."""
+def options(*, triton: bool, dump: Path | None = None, every_pass: bool = False) -> dict[str, Any]:
     dumping = {"xla_dump_to": str(dump), "xla_dump_hlo_as_text": True} if dump else {}
-    return {"xla_gpu_enable_triton_gemm": triton, "xla_dump_hlo_pass_re": passes, **dumping}
+    passes = {"xla_dump_hlo_pass_re": ".*"} if every_pass else {}
+    return {"xla_gpu_enable_triton_gemm": triton, **dumping, **passes}
 
 
 def analysed(stats: Any) -> dict[str, int]:
@@ -152,9 +152,9 @@ def compile_module(module: Any, devices: Sequence[Any], chosen: dict[str, Any]) 
     return analysed(compiled.get_compiled_memory_stats())
 
 
-def dump(program: Case | Path, folder: Path, *, triton: bool, passes: str = ".*") -> dict[str, int]:
+def dump(program: Case | Path, folder: Path, *, triton: bool) -> dict[str, int]:
     """Leaves XLA's dump in the folder, and beside it what XLA was given, as lowered.mlir."""
-    chosen = options(triton=triton, dump=folder, passes=passes)
+    chosen = options(triton=triton, dump=folder, every_pass=True)
     folder.mkdir(parents=True, exist_ok=True)
     if isinstance(program, Case):
         lowered = lower(program, program.mesh, program.batch)
