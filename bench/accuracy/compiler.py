@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import re
 import shutil
+import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
@@ -163,7 +164,11 @@ def dump(program: Case | Path, folder: Path, *, triton: bool) -> dict[str, int]:
     text = store.read_text(program)
     (folder / "lowered.mlir").write_text(text)
     configure(shardy="mhlo.sharding" not in text)
-    return compile_module(parse_stablehlo(text), h100_devices(partitions(text)), chosen)
+    try:
+        module = parse_stablehlo(text)
+    except ir.MLIRError as error:
+        sys.exit(f"{program}: not StableHLO text: {error}")
+    return compile_module(module, h100_devices(partitions(text)), chosen)
 
 
 def partitions(stablehlo: str) -> int:
