@@ -69,19 +69,48 @@ std::vector<Segment> with_slivers_joined(std::vector<Segment> segments, Bytes to
   return segments;
 }
 
-// A segment is named on its face, unless the mark at `limit` would cross the name.
+// The stretch of a segment on which its name may stand, from the segment's own start.
+struct Face {
+  Bytes offset;
+  Bytes width;
+};
+
+// The mark at `limit` must not cross a name, so in a segment that it cuts, the name takes one side:
+// the left, unless that is cramped and the right is wider.
+Face face_of(Bytes start, Bytes bytes, Bytes full, std::optional<Bytes> limit) {
+  if (!limit || *limit <= start || *limit >= start + bytes) return {{}, bytes};
+  const Bytes left = *limit - start;
+  return left >= std::min(bytes - left, full / 3) ? Face{{}, left} : Face{left, bytes - left};
+}
+
+// The style sheet shows a name only where its face is wide enough.
 std::string strip(const std::vector<Segment>& segments, Bytes full,
                   std::optional<Bytes> limit = {}) {
   std::string html;
   Bytes start;
   for (const auto& [paint, label, bytes, is_role] : segments) {
-    const bool is_crossed = limit > start && limit < start + std::min(bytes, full / 3);
+    const Face face = face_of(start, bytes, full, limit);
     start += bytes;
-    html += fmt::format(R"(<i class="paint {0}" style="width:{1}" title="{2}: {3}">{4}</i>)", paint,
-                        extent(ratio(bytes, full)), escaped(label), to_string(bytes),
-                        is_crossed ? "" : fmt::format("<span>{}</span>", escaped(label)));
+    html += fmt::format(
+        R"(<i class="paint {0}" style="width:{1}" title="{2}: {3}">)"
+        R"(<span class="face" style="margin-left:{4};width:{5}"><span>{2}</span></span></i>)",
+        paint, extent(ratio(bytes, full)), escaped(label), to_string(bytes),
+        extent(ratio(face.offset, bytes)), extent(ratio(face.width, bytes)));
   }
   return fmt::format(R"(<div class="strip">{}</div>)", html);
+}
+
+// Names the largest segment above the bar. Its box is as wide as that segment's face, by which the
+// style sheet shows it only when the face has no room for the name.
+std::string name_of_largest(const std::vector<Segment>& segments, Bytes full,
+                            std::optional<Bytes> limit) {
+  const auto largest = std::ranges::max_element(segments, {}, &Segment::bytes);
+  Bytes start;
+  for (auto earlier = segments.begin(); earlier != largest; ++earlier) start += earlier->bytes;
+  return fmt::format(
+      R"(<div id="largest" style="width:{}"><p><i class="swatch paint {}"></i>largest part: {}</p></div>)",
+      extent(ratio(face_of(start, largest->bytes, full, limit).width, full)), largest->paint,
+      escaped(largest->label));
 }
 
 }  // namespace
@@ -127,7 +156,8 @@ std::string capacity_bar(const Report& report) {
         fmt::format(R"(<div class="strip remedy"><i style="width:{}"></i></div>)", extent(place)) +
         caption("remedied", place, "with the remedy, about " + size(*remedy->total));
   }
-  return fmt::format(R"(<figure id="bar">{}<div class="track">{}{}</div>{}</figure>)", above,
+  return fmt::format(R"({}<figure id="bar">{}<div class="track">{}{}</div>{}</figure>)",
+                     name_of_largest(segments, full, profile.capacity), above,
                      strip(segments, full, profile.capacity), marks, below);
 }
 
