@@ -11,7 +11,7 @@ template <auto answer>
 int run_estimate(const Arguments& arguments) {
   const Presentation presentation = presentation_of(arguments);
   JobOptions options = job_options_of(arguments);
-  options.whole_run = presentation.page.has_value();
+  options.whole_run = needs_whole_run(presentation);
   options.function = value_of(arguments, "--function");
   if (arguments.contains("--input")) options.inputs = arguments.at("--input");
   std::vector<std::string> job = arguments.at("JOB");

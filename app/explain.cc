@@ -31,7 +31,7 @@ int run_explain(const Arguments& arguments) {
                                .hardware = value_of(arguments, "--on"),
                                .memory = value_of(arguments, "--memory"),
                                .module = value_of(arguments, "--module"),
-                               .whole_run = presentation.page.has_value(),
+                               .whole_run = needs_whole_run(presentation),
                                .model = std::move(model),
                                .job = job_options_of(arguments),
                                .function = value_of(arguments, "--function"),

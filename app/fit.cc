@@ -55,7 +55,7 @@ int run_fit(const Arguments& arguments) {
   const Presentation presentation = presentation_of(arguments);
   FitOptions options{job_options_of(arguments), arguments.contains("--leanest"),
                      arguments.contains("--keep-shardings")};
-  options.job.whole_run = presentation.page.has_value();
+  options.job.whole_run = needs_whole_run(presentation);
   if (arguments.contains("--iree")) options.iree_flags = arguments.at("--iree");
   const std::string& input = arguments.at("PROGRAM").front();
   const auto output = value_of(arguments, "--output");

@@ -21,7 +21,7 @@ int run_rehearse(const Arguments& arguments) {
                           .allow_network = arguments.contains("--allow-network"),
                           .no_isolation = arguments.contains("--no-isolation"),
                           .hbmfit = std::filesystem::read_symlink("/proc/self/exe")};
-  options.job.whole_run = presentation.page.has_value();
+  options.job.whole_run = needs_whole_run(presentation);
   // Ctrl-C ends the script, and what it did until then is reported. A second one ends this too.
   std::signal(SIGINT, [](int signal) { std::signal(signal, SIG_DFL); });
   Report report = rehearse(arguments.at("--"), options);

@@ -37,9 +37,14 @@ std::vector<Option> with_report_options(std::vector<Option> own);
 struct Presentation {
   Output output = Output::text;
   View view{};
-  std::optional<std::string> page{};  // the file to write; ask for the history if there is one
+  std::optional<std::string> page{};  // the file to write
   bool redact = false;
 };
+
+// The page draws memory over the whole run, and JSON keeps that for a page that is made later.
+inline bool needs_whole_run(const Presentation& presentation) {
+  return presentation.page || presentation.output == Output::json;
+}
 
 // Call it before the work, so that a slip in an option does not wait for a long log.
 Presentation presentation_of(const Arguments& arguments);

@@ -60,7 +60,7 @@ int run_job(const Arguments& arguments) {
                                  .hardware = value_of(arguments, "--on"),
                                  .memory = value_of(arguments, "--memory"),
                                  .module = value_of(arguments, "--module"),
-                                 .whole_run = presentation.page.has_value(),
+                                 .whole_run = needs_whole_run(presentation),
                                  .job = {.mem_fraction = value_of(arguments, "--mem-fraction"),
                                          .jax_version = value_of(arguments, "--jax-version")}},
                      .dump = arguments.contains("--dump"),

@@ -158,6 +158,26 @@ def test_no_damage_is_a_crash(hbmfit, answer, name):
 
 
 @pytest.mark.parametrize(
+    ("table", "key", "value", "words"),
+    [
+        ("blocks", "row", 10**6, "history.blocks.row[0]: expected a whole number from 0 to"),
+        ("blocks", "last", 10**6, "history.blocks.last[0]: expected a whole number from 0 to"),
+        ("moments", "live_bytes", None, "history.moments.live_bytes: expected as many items as"),
+    ],
+)
+def test_damage_to_the_history_is_named(hbmfit, report, table, key, value, words):
+    report["history"][table][key][:1] = [] if value is None else [value]
+    result = hbmfit("-", "--html=-", stdin=json.dumps(report))
+    assert result.returncode == 2
+    assert words in " ".join(result.stderr.split())
+
+
+def test_a_short_report_has_no_history(answer, report):
+    assert "history" in report
+    assert "history" not in json.loads(answer(*JOBS["dump"], "--json", "--top=2"))
+
+
+@pytest.mark.parametrize(
     ("args", "words"),
     [
         (["--on=h100"], "--on cannot change"),
@@ -176,6 +196,8 @@ def test_check(hbmfit, answer, name, status):
 
 
 def test_redaction_reaches_saved_json(answer, report):
+    report["history"]["rows"][0]["buffer"]["source"] = "/home/ada/y.py:3"
+    report["history"]["moments"]["instruction"][0] = "/home/ada/z.py:4"
     saved = json.dumps({**report, "notes": ["See /home/ada/x.py"], "owner": "/home/ada"})
     assert "ada" not in answer("-", "--json", "--redact", stdin=saved)
 

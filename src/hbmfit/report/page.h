@@ -10,8 +10,9 @@
 // of an iframe.
 namespace hbmfit {
 
-// Memory over time and the heap are drawn if the report was made with `whole_run`. The table starts
-// with the view's number of rows, grouped by its first key.
+// Memory over time and the heap are drawn if the report was made with `whole_run`, whether or not
+// it has been through JSON since. The table starts with the view's number of rows, grouped by its
+// first key.
 std::string report_html(const Report& report, const View& view = {});
 
 std::string diff_html(const DiffReport& report);

@@ -45,6 +45,9 @@ struct Texts {
     add_each(profile.name, profile.buffers, profile.uncounted, profile.other_peaks, profile.stays,
              profile.timeline.peak_name, profile.step_names);
   }
+  void add(Cohort& cohort) { add(cohort.buffer); }
+  void add(Instant& moment) { add(moment.name); }
+  void add(History& history) { add_each(history.cohorts, history.moments); }
   void add(Fix& fix) { add_each(fix.title, fix.how, fix.price); }
   void add(Remedy& remedy) { add(remedy.fixes); }
   void add(Finding& finding) { add_each(finding.summary, finding.evidence, finding.fixes); }
@@ -75,7 +78,7 @@ struct Texts {
   void add(Report& report) {
     add_each(report.evidence, report.modules, report.profile, report.diagnosis, report.warnings,
              report.setup, report.search, report.rewriting, report.iree, report.peaks,
-             report.omissions);
+             report.omissions, report.saved_history);
   }
   void add(DiffReport& report) {
     add_each(report.before, report.after, report.sources, report.warnings);

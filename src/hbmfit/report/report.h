@@ -7,6 +7,7 @@
 
 #include "hbmfit/base/omission.h"
 #include "hbmfit/diagnose/diagnosis.h"
+#include "hbmfit/profile/history.h"
 #include "hbmfit/profile/iree_need.h"
 #include "hbmfit/report/breakdown.h"
 #include "hbmfit/report/text_style.h"
@@ -62,6 +63,8 @@ struct Report {
   std::vector<StagePeak> peaks{};
   std::vector<Omission> omissions{};
   std::optional<Verification> verification{};  // of --verify
+  // What the page draws, if the report was read back from JSON. A fresh one has `profile.stays`.
+  std::optional<History> saved_history{};
 };
 
 struct View {

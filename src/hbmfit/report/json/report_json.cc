@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "hbmfit/report/json/history_keys.h"
 #include "hbmfit/report/json/keys.h"
 
 namespace hbmfit {
@@ -91,6 +92,23 @@ class ObjectWriter {
   Json json_ = Json::object();
 };
 
+// With an `indent` of -1, on one line.
+std::string text_of(const Json& json, int indent) {
+  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+// Adds the key `history` to the text of a report. Each of its keys takes one line, since with a
+// line for each number it would bury the rest.
+void append_history(const History& history, std::string& report) {
+  ObjectWriter io;
+  keys(io, history);
+  const Json parts = io.take();
+  std::vector<std::string> lines;
+  for (const auto& [key, part] : parts.items())
+    lines.push_back("    \"" + key + "\": " + text_of(part, -1));
+  report.insert(report.rfind("\n}"), ",\n  \"history\": {\n" + join(lines, ",\n") + "\n  }");
+}
+
 }  // namespace
 
 StoredProfile stored(const Profile& profile, std::optional<std::size_t> top) {
@@ -140,7 +158,16 @@ std::string report_json(const Report& report, const View& view) {
   }
   if (!view.by.empty())
     io("breakdown", breakdown_of(report.profile, view.by, view.top.value_or(SIZE_MAX)));
-  return io.take().dump(2, ' ', false, json::Json::error_handler_t::replace) + '\n';
+  std::string text = json::text_of(io.take(), 2) + '\n';
+
+  // It has a row for every buffer, so a report that is cut to the largest goes without.
+  const bool is_cut = view.top && *view.top < json::stored(report.profile).listed.size();
+  if (!is_cut && report.saved_history) {
+    json::append_history(*report.saved_history, text);
+  } else if (!is_cut && !report.profile.stays.empty()) {
+    json::append_history(history_of(report.profile), text);
+  }
+  return text;
 }
 
 }  // namespace hbmfit

@@ -9,6 +9,7 @@
 #include "hbmfit/base/error.h"
 #include "hbmfit/base/framing.h"
 #include "hbmfit/base/secrets.h"
+#include "hbmfit/report/json/history_keys.h"
 #include "hbmfit/report/json/json_value.h"
 #include "hbmfit/report/json/keys.h"
 #include "hbmfit/tensor/hlo_shape.h"
@@ -212,6 +213,7 @@ Report report_in(const JsonValue& document) {
   if (!report.modules.empty()) report.profile.name = report.modules.front().name;
   report.profile.gap_is_all = gap_is_all(report);
   io.if_any("iree", report.iree);
+  io.if_any("history", report.saved_history);
   return report;
 }
 

@@ -87,7 +87,9 @@ std::string page_of(const Report& report, const View& view) {
   const std::optional<Section> remedy = take(outline, {"What to change", "What would save memory"});
   const std::optional<Section> edits = take(outline, {"What was changed"});
   const bool is_scratch = report.evidence.failure.kind == FailureKind::kernel_scratch;
-  const History history = is_scratch ? History() : history_of(report.profile);
+  const History history = is_scratch             ? History()
+                          : report.saved_history ? *report.saved_history
+                                                 : history_of(report.profile);
 
   const Part key =
       part("memory", {}, outline.memory_heading.empty() ? "On the device" : outline.memory_heading,
