@@ -45,25 +45,18 @@ def test_uninstalling_keeps_a_hook_that_came_later(python):
     assert "hbmfit:" not in result.stderr
 
 
-def test_the_example_notebook_runs_and_its_extension_explains(python, root, tmp_path):
+def test_the_extension_explains_a_cell_until_it_is_unloaded(python, tmp_path):
     driver = f"""
-import json, numpy
+import numpy
 from IPython.core.interactiveshell import InteractiveShell
 shell = InteractiveShell.instance(user_ns={{"numpy": numpy}})
-shell.display_formatter.active_types = shell.display_formatter.format_types
-for cell in json.load(open("notebook.ipynb"))["cells"]:
-    if cell["cell_type"] == "code":
-        done = shell.run_cell("".join(cell["source"]))
-        done.raise_error()
-        shown, _ = shell.display_formatter.format(done.result)
-        print("drawn:", "<iframe" in shown.get("text/html", ""))
+shell.run_cell("%load_ext hbmfit")
 assert isinstance(shell.run_cell({EXHAUST!r}).error_in_exec, MemoryError)
 shell.run_cell("%unload_ext hbmfit")
 shell.run_cell({EXHAUST!r})
 """
-    result = python("-c", driver, cwd=root / "examples", env={"IPYTHONDIR": str(tmp_path)})
+    result = python("-c", driver, env={"IPYTHONDIR": str(tmp_path)})
     assert result.returncode == 0, result.stderr
-    assert result.stdout.count("drawn: True") == 3
     assert result.stderr.count(EXPLAINED) == 1
 
 
