@@ -19,6 +19,7 @@ from .._reports import Report
 from .._versions import require_jax_for_torch_xla
 from .._words import word
 from ._borrow import borrowed, other_gradients_kept
+from ._dry_run import dry_run
 from ._mesh import make_mesh, sharding_of, with_hardware
 from ._passes import unfitted
 from ._rewrite import search
@@ -170,7 +171,7 @@ def estimate(
             stand_ins[id(buffer)] = arguments.stand_in(path, buffer, sharding_of(buffer))
         positional = as_argument("inputs", inputs)
         named = as_argument("inputs", dict(kwargs or {}))
-        with borrowed(model, stand_ins), _with_pytorchs_checkpoint():
+        with borrowed(model, stand_ins), _with_pytorchs_checkpoint(), dry_run(arguments):
             if splits:
                 for block, _ in blocks_of(model, ""):
                     as_in_fsdp(block, splits)  # the hooks go when the model is given back
@@ -196,7 +197,7 @@ def estimate(
     unread = None
     if fell_back:
         unread = (
-            f"{', '.join(fell_back)} ran on the CPU, on zeros for weights. That cuts the graph, "
+            f"{', '.join(fell_back)} fell back to the CPU. That cuts the graph, "
             "and the estimate lacks the part before the cut."
         )
     if optimizer is not None and options.get("donate") is None:

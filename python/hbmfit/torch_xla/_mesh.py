@@ -40,7 +40,7 @@ def hardware_here() -> tuple[str, int]:
 
 def with_hardware(options: Mapping[str, object]) -> dict[str, object]:
     """Options of `hbmfit estimate`, by default for this job's devices."""
-    if options.get("framework") == "pytorch":
+    if str(options.get("framework")).strip().lower() == "pytorch":
         raise Error(
             "framework='pytorch': this is PyTorch/XLA's lazy graph, whose memory is not that of an "
             "eager job. Leave framework= out, or give `explain` a memory snapshot of that job"

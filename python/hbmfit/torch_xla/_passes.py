@@ -1,7 +1,8 @@
 """When a model's graph is rewritten: as a call returns, or as the backward pass through it ends.
 
 The model runs as it always did, on its own tensors, so its caches, statistics and random numbers
-are the same. Only then is the graph behind the tensors that it left swapped for another.
+are the same. Only then is the graph behind the tensors that it left swapped for another. A value
+that is read before then gets a rewritten graph of its own.
 """
 
 import threading
@@ -16,6 +17,7 @@ import torch
 import torch_xla
 
 from ._live import (
+    Pending,
     is_pending,
     live_tensors,
     next_tensor_id,
@@ -24,10 +26,17 @@ from ._live import (
     settled_ids,
 )
 from ._mesh import ways_of
+from ._reads import ReadWatch
 from ._rewrite import Rewriter
 from ._splits import Splits
 from ._substitutes import Substitutes
-from ._tracing import fallback_counts, fallbacks_since, tensors_in, with_source_lines
+from ._tracing import (
+    fallback_counts,
+    fallbacks_since,
+    is_cheap_to_compute,
+    tensors_in,
+    with_source_lines,
+)
 
 
 class _Thread(threading.local):
@@ -36,6 +45,7 @@ class _Thread(threading.local):
 
 _thread = _Thread()
 _awaiting_backward: "weakref.WeakSet[_Pass]" = weakref.WeakSet()  # autograd's graph holds them
+_in_forward: "list[_Pass]" = []
 _in_backward: "list[_Pass]" = []
 _unsynced: list[Any] = []  # a scalar that is pending until the sync after the last rewrite
 
@@ -75,9 +85,15 @@ class Entry:
         if self.splits and not self.has_blocks and args and isinstance(args[0], torch.Tensor):
             args = (args[0].view_as(args[0]), *args[1:])  # the caller's own stays as it is
             self.splits.split(args[0])
-        with unfitted(), watch, Substitutes(self.splits):
-            output = method(*args, **kwargs)
-        current.end_forward(output, is_training=model.training or self.is_trained)
+        _in_forward.append(current)
+        _reads.start()
+        try:
+            with unfitted(), watch, Substitutes(self.splits):
+                output = method(*args, **kwargs)
+            current.end_forward(output, is_training=model.training or self.is_trained)
+        finally:
+            _in_forward.remove(current)
+            _stop_watching_if_idle()
         return output
 
 
@@ -87,6 +103,10 @@ def _first_call(name: str) -> Iterator[None]:
     before = fallback_counts()
     with with_source_lines():
         yield
+    _warn_of_fallbacks(name, before)
+
+
+def _warn_of_fallbacks(name: str, before: dict[str, int]) -> None:
     if fell_back := fallbacks_since(before):
         warnings.warn(
             f"{name}: {', '.join(fell_back)} ran on the CPU. That cuts the graph, and the part "
@@ -109,6 +129,9 @@ class _Pass:
     model: Callable[[], Any]
     first_id: int
     weight_ids: set[int]  # as the call began
+    fallbacks: dict[str, int] = field(default_factory=dict)  # their counts, as the call ended
+    is_rewritten: bool = False  # its results, as it returned
+    is_synced: bool = False  # before its backward pass
 
     def _paths(self) -> Mapping[int, str]:
         model = self.model()
@@ -132,6 +155,13 @@ class _Pass:
         entry.rewriter.rewrite(entry.name + suffix, pending, live, self._paths, checked)
         _unsynced[:] = [torch.zeros((), device="xla") + 1]
 
+    def rewrite_read(self, tensor: Any) -> None:
+        """Of this tensor alone. What the backward pass needs stays pending until that ends."""
+        if (entry := self.entry()) is not None:
+            pending = [Pending(tensor, [], is_whole=False)]
+            name = f"{entry.name}, up to a value that is read"
+            entry.rewriter.rewrite(name, pending, live_tensors(), self._paths, None)
+
     def end_forward(self, output: Any, *, is_training: bool) -> None:
         results = tensors_in(output, attributes=True)
         learning = [own for own in results if own.grad_fn is not None and own.is_xla]
@@ -140,6 +170,8 @@ class _Pass:
             return
         if not is_training:  # more likely than not, no_grad was only left out
             self.rewrite(only=results)
+            self.is_rewritten = True
+        self.fallbacks = fallback_counts()
         _awaiting_backward.add(self)
         for own in learning:
             own.register_hook(self._enter_backward)
@@ -165,7 +197,46 @@ def _end_backward() -> None:
     """One graph has the loss, the gradients and every fitted call that led to them."""
     passes, _in_backward[:] = list(_in_backward), []
     _awaiting_backward.difference_update(passes)
+    _stop_watching_if_idle()
     if passes:
         first = min(passes, key=lambda own: own.first_id)
         first.weight_ids = set().union(*(own.weight_ids for own in passes))
+        last = max(passes, key=lambda own: own.first_id)
+        if (entry := last.entry()) is not None:  # in the loss, or in the backward pass
+            _warn_of_fallbacks(entry.name, last.fallbacks)
         first.rewrite(", training")
+
+
+def _stop_watching_if_idle() -> None:
+    if not _in_forward and not _awaiting_backward:
+        _reads.stop()
+
+
+def _before_read(tensor: Any) -> None:
+    if _thread.is_inside and not _in_forward:  # in a trace that is only estimated
+        return
+    _stop_watching_if_idle()  # a call's results may have been dropped, with no backward pass
+    open_passes = [own for own in (*_awaiting_backward, *_in_forward) if not own.is_rewritten]
+    if (
+        open_passes
+        and tensor.numel() > 0
+        and is_pending(tensor)
+        and not is_cheap_to_compute([tensor])
+    ):
+        max(open_passes, key=lambda own: own.first_id).rewrite_read(tensor)
+
+
+def _before_sync() -> None:
+    """It computes what autograd holds, which Python cannot reach and so cannot give a new graph."""
+    for own in _awaiting_backward:
+        if not own.is_synced and (entry := own.entry()) is not None:
+            own.is_synced = True
+            warnings.warn(
+                f"{entry.name}: a sync before backward() runs the call as it was written, and "
+                "keeps all its activations, so it may not fit. Sync after backward(), or if there "
+                "is none, call the model under torch.no_grad().",
+                stacklevel=4,
+            )
+
+
+_reads = ReadWatch(_before_read, _before_sync)

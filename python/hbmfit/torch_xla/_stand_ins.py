@@ -55,6 +55,17 @@ class Arguments:
         self._named.append(_Named(path, seed, tuple(like.shape), sharding))
         return seed.reshape(()).expand(like.shape).clone()
 
+    def result_of_host(self, like: Any) -> Any:
+        """What an operation that falls back to the CPU would send to the device."""
+        return self.stand_in(f"from_host.{len(self._named)}", like)
+
+    def reach(self, tensors: list[Any]) -> bool:
+        """Whether the graph behind these tensors starts from any stand-in."""
+        context = torch_xla._XLAC.lowering.LoweringContext("reach")
+        context.build(tensors)
+        seeds = (own.data for own in self._named if own.shape is not None)
+        return any(context.tensor_parameter_id(seed) >= 0 for seed in seeds)
+
     def hlo_text(self, name: str, results: list[Any]) -> str:
         """The graph behind the results, none of which is computed."""
         # An argument that no result needs is on the device all the same, so it is lowered too.

@@ -1,5 +1,7 @@
 """What every trace of a model needs."""
 
+import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,6 +10,9 @@ import torch
 import torch_xla
 import torch_xla.debug.metrics as metrics
 from torch.utils import _pytree as pytree
+
+_FEW_ELEMENTS = 2**18  # 1 MiB of f32
+_COMPUTED_SIZES = re.compile(r"^ *%\d+ = \(?\w+\[([\d,]*)\]\S* (?!xla::device_data)", re.MULTILINE)
 
 
 def tensors_in(value: Any, *, attributes: bool = False) -> list[Any]:
@@ -31,6 +36,16 @@ def leaves_behind(tensors: list[Any]) -> list[Any]:
         if (leaf := getattr(node, "variable", None)) is not None:
             leaves.append(leaf)
     return leaves
+
+
+def is_cheap_to_compute(tensors: list[Any]) -> bool:
+    """Whether all the arrays of their pending graph are together too small to matter."""
+    elements = 0
+    for sizes in _COMPUTED_SIZES.finditer(torch_xla._XLAC._get_xla_tensors_text(tensors)):
+        elements += math.prod(int(size) for size in sizes[1].split(",") if size)
+        if elements > _FEW_ELEMENTS:
+            return False
+    return True
 
 
 def fallback_counts() -> dict[str, int]:

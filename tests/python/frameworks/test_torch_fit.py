@@ -28,7 +28,7 @@ import hbmfit
 xr.use_spmd()
 torch_xla.device()  # autograd counts the devices once, at its first use
 
-pytestmark = pytest.mark.filterwarnings("error:.*(cannot reach|ran on the CPU)")
+pytestmark = pytest.mark.filterwarnings("error:.*(cannot reach|ran on the CPU|a sync before)")
 
 
 @pytest.fixture(autouse=True)
@@ -103,6 +103,93 @@ def test_training_with_a_loss_outside_the_model_settles_on_one_graph():
         if name != "norm.running_var":  # PyTorch/XLA's is the biased one
             close(value, original.state_dict()[name])
     close(model.seen, original.seen)
+
+
+@pytest.fixture
+def graphs_read(monkeypatch):
+    """The graph behind each scalar, as the reading of its value finds it."""
+    graphs = []
+
+    def noting(method):
+        def read(tensor, *args, **kwargs):
+            if tensor.is_xla and tensor.dim() == 0:
+                graphs.append(torch_xla._XLAC._get_stablehlo([tensor], "", [], False).decode())
+            return method(tensor, *args, **kwargs)
+
+        return read
+
+    for name in ("item", "__float__", "__bool__", "__repr__", "cpu", "to", "tolist"):
+        monkeypatch.setattr(torch.Tensor, name, noting(getattr(torch.Tensor, name)))
+    return graphs
+
+
+def test_a_loss_that_is_read_before_backward_is_fitted_too(graphs_read):
+    reads = [
+        lambda loss: loss.item(),
+        lambda loss: float(f"{loss:.6f}"),
+        lambda loss: float(str(loss).partition("(")[2].partition(",")[0]),
+        lambda loss: float(loss.detach()),
+        lambda loss: loss.detach().cpu().item(),
+        lambda loss: loss.to("cpu").item(),
+        lambda loss: loss.tolist(),
+        lambda loss: float(bool(loss > 0)),
+    ]
+    original, model = Attention(), Attention()
+    fitted = hx.fit(model, **TIGHT)
+    for read in reads:
+        losses = original(X).square().mean(), model(X.to("xla")).square().mean()
+        graphs_read.clear()
+        assert read(losses[1]) == pytest.approx(read(losses[0]), abs=2e-4)
+        assert graphs_read
+        assert not any(SCORES in graph for graph in graphs_read)
+        for loss in losses:
+            loss.backward()
+        assert SCORES not in next_syncs_graph()
+        torch_xla.sync()
+    assert fitted.graphs[0].name == "Attention, up to a value that is read"
+    assert fitted.graphs[1].name == "Attention, training"
+    for ours, theirs in zip(model.parameters(), original.parameters(), strict=True):
+        close(ours.grad, theirs.grad, 1e-3)
+
+
+def test_a_value_that_the_model_reads_is_fitted_and_a_small_one_is_left_alone(graphs_read):
+    class Guarded(Attention):
+        def forward(self, x):
+            assert x[0, 0].sum().isfinite()
+            y = super().forward(x)
+            return y.clamp(-1, 1) if y.abs().max() > 0 else y
+
+    item, model = torch.Tensor.item, Guarded().eval()
+    fitted = hx.fit(model, **TIGHT)
+    with torch.no_grad():
+        x = torch.cat([X, -X])
+        close(model(x.to("xla")), Guarded().eval()(x))
+    assert graphs_read
+    assert not any(SCORES in graph for graph in graphs_read)
+    assert [graph.name for graph in fitted.graphs] == [
+        "Guarded, up to a value that is read",
+        "Guarded",
+    ]
+    assert torch.Tensor.item is item
+
+
+@pytest.mark.parametrize(
+    ("between", "words"),
+    [
+        (lambda _: torch_xla.sync(), "a sync before backward"),
+        (torch.median, "aten::median ran on the CPU"),
+    ],
+)
+def test_what_else_runs_the_graph_before_backward_is_a_warning(between, words):
+    def step():
+        output = model(X.to("xla"))
+        between(output)
+        output.sum().backward()
+
+    model = Attention()
+    hx.fit(model)
+    with pytest.warns(UserWarning, match=words):
+        step()
 
 
 def test_gradients_accumulate_with_no_sync_and_dropout_draws_the_same_bits():

@@ -89,7 +89,56 @@ def test_a_fallback_in_the_model_is_a_warning():
 
     report = hx.estimate(Sparse(4, 4), torch.ones(2, 4), on="v5e:1")
     assert report.verdict == "unknown"
-    assert "aten::_unique2 ran on the CPU" in report.omissions[0].what
+    assert "aten::_unique2 fell back to the CPU" in report.omissions[0].what
+
+
+def check_for_overflow(y):
+    assert torch.isfinite(y).all()
+    assert not y.isnan().any()
+
+
+@pytest.mark.parametrize(
+    ("use", "fallback"),
+    [
+        (lambda y: y.median(), "median"),
+        (lambda y: y.detach().clone().lgamma_(), "lgamma"),
+        (lambda y: y[y > 0], "nonzero"),  # whose size depends on values
+        (lambda y: torch.equal(y, y + 1), "equal"),
+        (
+            lambda y: nn.functional.grid_sample(
+                y[None, None], y.view(1, 512, -1, 2), "nearest", "zeros", True
+            ),
+            "grid_sampler_2d_backward",
+        ),
+        (lambda y: y.sum().item(), None),
+        (lambda y: y[0].tolist(), None),
+        (lambda y: torch.empty(y.shape).copy_(y.detach()), None),
+        (repr, None),
+        (check_for_overflow, None),
+    ],
+)
+def test_an_estimate_runs_no_graph_for_a_fallback_or_a_value(use, fallback):
+    class Model(nn.Linear):
+        def forward(self, x):
+            y = super().forward(x)
+            used = use(y)
+            return y + used.sum() if isinstance(used, torch.Tensor) and used.is_xla else y
+
+    metrics.clear_all()
+    report = hx.estimate(Model(512, 512), torch.ones(1024, 512), loss=torch.sum, on="v5e:1")
+    assert {"CachedCompile", "UncachedCompile"}.isdisjoint(metrics.counter_names())
+    assert report.verdict == ("unknown" if fallback else "fits")
+    assert fallback is None or f"aten::{fallback}" in report.omissions[0].what
+
+
+def test_an_estimate_still_computes_a_large_mask_that_the_model_reads():
+    class Masked(nn.Linear):
+        def forward(self, x, mask):
+            return super().forward(x[: int((mask[:, None] * mask).sum(1).max())])
+
+    mask = (torch.arange(1024) < 256).long()
+    report = hx.estimate(Masked(512, 512), torch.ones(1024, 512), mask, on="v5e:1")
+    assert report.memory.output_bytes == pytest.approx(256 * 512 * 4, rel=0.01)
 
 
 def test_a_sharded_language_model_has_the_same_loss_and_gradients():
