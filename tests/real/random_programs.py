@@ -90,7 +90,7 @@ class Draw(random.Random):
         """A function of a layer or two, which keeps its argument's shape."""
         name = self.fresh_name()
         barred = layers.RESHAPING + (layers.CONTROL if self.depth > 0 else []) + SHARDED
-        pool = [own for own in self.trace.pool if own not in barred] or [layers.dense]
+        pool = [own for own in self.trace.pool if own not in barred] or [layers.products.dense]
 
         def run(h):
             g = Draw(self.trace, name, self.depth + 1)
@@ -199,25 +199,67 @@ def explicit(g, h):
 
 
 SHARDED = [constrained, constrained, manual, manual, partly_manual, explicit, unreduced]
-SCANS = [layers.scan_of_layers, layers.scan_of_views, layers.recurrence, layers.counted]
+SCANS = [
+    layers.control.scan_of_layers,
+    layers.control.scan_of_views,
+    layers.control.recurrence,
+    layers.control.counted,
+]
 WINDOWS = [
-    *(layers.convolution, layers.same_convolution, layers.pool, layers.upsample, layers.pad),
-    *(layers.crop, layers.stencil, layers.merge_or_split, layers.odd_pool),
+    *(
+        layers.windows.convolution,
+        layers.windows.same_convolution,
+        layers.windows.pool,
+        layers.windows.upsample,
+        layers.moves.pad,
+    ),
+    *(
+        layers.moves.crop,
+        layers.moves.stencil,
+        layers.moves.merge_or_split,
+        layers.windows.odd_pool,
+    ),
 ]
 # Those that the interpreter cannot run.
-KERNELS = [layers.fourier, layers.top_k, layers.algebra, layers.factorisation, layers.noise]
+KERNELS = [
+    layers.moves.fourier,
+    layers.moves.top_k,
+    layers.products.algebra,
+    layers.products.factorisation,
+    layers.moves.noise,
+]
 # For each family, groups of layers, of which each is as likely as the others.
 FAMILIES = {
     "plain": [layers.KEEPING, layers.KEEPING, layers.RESHAPING],
     "windows": [WINDOWS] * 5 + [layers.KEEPING],
-    "loops": [layers.CONTROL, layers.CONTROL, layers.KEEPING, [layers.dense, layers.mlp]],
-    "kernels": [KERNELS, KERNELS, [layers.dense, layers.transpose, layers.stencil]],
-    "scans": [SCANS, [layers.dense, layers.mlp, layers.statistics], layers.KEEPING],
-    "effects": [layers.EFFECTS, SCANS, layers.CONTROL, [layers.mlp]],
-    "sharded": [SHARDED, SHARDED, layers.KEEPING, layers.RESHAPING, layers.CONTROL, [layers.mlp]],
-    "gspmd": [[constrained, manual], layers.KEEPING, layers.CONTROL, [layers.mlp]],
+    "loops": [
+        layers.CONTROL,
+        layers.CONTROL,
+        layers.KEEPING,
+        [layers.products.dense, layers.products.mlp],
+    ],
+    "kernels": [
+        KERNELS,
+        KERNELS,
+        [layers.products.dense, layers.moves.transpose, layers.moves.stencil],
+    ],
+    "scans": [
+        SCANS,
+        [layers.products.dense, layers.products.mlp, layers.products.statistics],
+        layers.KEEPING,
+    ],
+    "effects": [layers.EFFECTS, SCANS, layers.CONTROL, [layers.products.mlp]],
+    "sharded": [
+        SHARDED,
+        SHARDED,
+        layers.KEEPING,
+        layers.RESHAPING,
+        layers.CONTROL,
+        [layers.products.mlp],
+    ],
+    "gspmd": [[constrained, manual], layers.KEEPING, layers.CONTROL, [layers.products.mlp]],
     "cuda": [
-        [layers.noise, layers.cumulative, layers.experts],
+        [layers.moves.noise, layers.moves.cumulative, layers.products.experts],
         layers.KEEPING,
         layers.RESHAPING,
         layers.CONTROL,
