@@ -1,4 +1,4 @@
-"""PyTorch/XLA's metrics, in the cases that tests/python/frameworks does not provoke."""
+"""PyTorch/XLA's metrics and graphs, in the cases that tests/python/frameworks does not provoke."""
 
 import pytest
 
@@ -38,3 +38,21 @@ def test_compilations_that_keep_pace_with_the_steps(explain, log):
 
 def test_a_count_that_is_no_number_is_not_taken_for_zero(explain):
     assert explain(report(10**30, 50))["notes"] == []
+
+
+LAZY_GRAPH = """module @IrToHlo.4 {
+  func.func @main(%a: tensor<512x512xf32>) -> tensor<512x512xf32> {
+    %b = stablehlo.tanh %a : tensor<512x512xf32>
+    return %b : tensor<512x512xf32>
+  }
+}"""
+
+
+@pytest.mark.parametrize("command", ["explain", "estimate", "plan", "fit"])
+def test_a_lazy_graph_is_not_taken_for_an_eager_job(hbmfit, tmp_path, command):
+    (tmp_path / "step.mlir").write_text(LAZY_GRAPH)
+    job = [command, tmp_path / "step.mlir", "--on=h100:1"]
+    result = hbmfit(*job, "--framework=PyTorch")
+    assert result.returncode == 2
+    assert "--framework pytorch: this is PyTorch/XLA's lazy graph" in result.stderr
+    assert hbmfit(*job, "--framework=torch-xla").returncode == 0

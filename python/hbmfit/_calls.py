@@ -119,20 +119,29 @@ class Fit(NamedTuple):
 
 
 def fit(
-    program: PathLike | bytes | _stages.Stage, /, *, leanest: bool = False, **options: object
+    program: PathLike | bytes | _stages.Stage,
+    /,
+    *iree_flags: str,
+    leanest: bool = False,
+    **options: object,
 ) -> Fit:
     """The fastest version of a program that fits, or else the leanest.
 
-    `program` is StableHLO: its path, its text, or JAX's `Lowered`. The keywords are the options of
+    `program` is StableHLO: its path, its text, or JAX's `Lowered`. With flags of `iree-compile`
+    after it, such as "--iree-opt-level=O3", it is fitted for IREE. The keywords are the options of
     `hbmfit fit`. No file is written.
     """
+    flags = list(iree_flags)
+    for flag in flags:
+        if not isinstance(flag, str) or not flag.startswith("--iree-"):
+            raise _core.Error(f"{flag!r}: after the program, expected a flag that starts --iree-")
     if _stages.is_compiled(program):
         raise _core.Error("a compiled program cannot be changed; give `fit` the Lowered")
     words = job_words(_stages.with_release(options) if _stages.is_lowered(program) else options)
     if _is_path(program):
-        text, report = _core.fit(_path(program), words, leanest)
+        text, report = _core.fit(_path(program), words, leanest, flags)
     else:
-        text, report = _core.fit_text(_text(program), "program", words, leanest, False, None)
+        text, report = _core.fit_text(_text(program), "program", words, leanest, False, None, flags)
     return Fit(text, wrapped(Report, report))
 
 

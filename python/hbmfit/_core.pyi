@@ -48,7 +48,9 @@ def weigh_without_advice(
     compiled: dict[str, Any] | None,
     /,
 ) -> Report: ...
-def fit(path: bytes, words: dict[str, list[str]], leanest: bool, /) -> tuple[str, Report]: ...
+def fit(
+    path: bytes, words: dict[str, list[str]], leanest: bool, iree_flags: list[str], /
+) -> tuple[str, Report]: ...
 def fit_text(
     text: bytes,
     name: str,
@@ -56,6 +58,7 @@ def fit_text(
     leanest: bool,
     keep_shardings: bool,
     compiler: Callable[[str], dict[str, Any]] | None,
+    iree_flags: list[str] = ...,
     /,
 ) -> tuple[str, Report]: ...
 def hint_of_fitting(report: Report, /) -> str | None: ...

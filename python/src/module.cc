@@ -39,6 +39,7 @@ namespace {
 namespace nb = nanobind;
 
 using Text = std::optional<std::string>;
+using Flags = std::vector<std::string>;
 using Top = std::optional<std::size_t>;
 using Words = std::map<std::string, std::vector<std::string>>;  // by option: "--mesh"
 
@@ -259,26 +260,29 @@ void bind_jobs(nb::module_& module) {
         });
       },
       nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
-  module.def("fit", [](const nb::bytes& path, const Words& words, bool leanest) {
-    return unlocked([&, file = string_of(path)] {
-      Fit made = fit(file, {.job = job_options_of(words), .leanest = leanest});
-      return std::pair(std::move(made.program), Explanation{std::move(made.report)});
-    });
-  });
+  module.def(
+      "fit", [](const nb::bytes& path, const Words& words, bool leanest, const Flags& iree_flags) {
+        return unlocked([&, file = string_of(path)] {
+          Fit made = fit(
+              file, {.job = job_options_of(words), .leanest = leanest, .iree_flags = iree_flags});
+          return std::pair(std::move(made.program), Explanation{std::move(made.report)});
+        });
+      });
   module.def(
       "fit_text",
       [](const nb::bytes& text, const std::string& name, const Words& words, bool leanest,
-         bool keep_shardings, const nb::handle& compiler) {
+         bool keep_shardings, const nb::handle& compiler, const Flags& iree_flags) {
         return unlocked([&, program = string_of(text), call = compiler_of(compiler)]() mutable {
           Fit made = fit_text(std::move(program), name,
                               {.job = job_options_of(words),
                                .leanest = leanest,
                                .keep_shardings = keep_shardings,
-                               .compiler = call});
+                               .compiler = call,
+                               .iree_flags = iree_flags});
           return std::pair(std::move(made.program), Explanation{std::move(made.report)});
         });
       },
-      nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+      nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg() = Flags());
   module.def("hint_of_fitting",
              [](const Explanation& own) { return hint_of_fitting(own.report, Watcher::hook); });
   module.def("set_own_python", [](const nb::bytes& path) { set_own_python(string_of(path)); });

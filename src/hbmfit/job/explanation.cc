@@ -13,6 +13,7 @@
 #include "hbmfit/job/job.h"
 #include "hbmfit/job/job_options.h"
 #include "hbmfit/job/job_report.h"
+#include "hbmfit/job/lazy_graph.h"
 #include "hbmfit/job/load/inputs.h"
 #include "hbmfit/job/logged_model.h"
 #include "hbmfit/job/model.h"
@@ -165,6 +166,8 @@ Explanation explanation_of(const std::vector<std::string>& paths, const ExplainO
     return {std::move(saved->report), std::move(saved->json)};
   }
   auto& inputs = std::get<Inputs>(content);
+  for (const Module& module : inputs.modules)
+    refuse_lazy_graph_as_eager(module.framework, given.framework.value_or(Framework::unknown));
   // A module that is not there is the caller's slip, not an input's.
   if (given.module) choose_module(inputs.modules, given.module);
   if (!is_named && !inputs.models.empty()) {

@@ -9,6 +9,7 @@
 #include "hbmfit/base/naming.h"
 #include "hbmfit/job/job.h"
 #include "hbmfit/job/job_options.h"
+#include "hbmfit/job/lazy_graph.h"
 #include "hbmfit/job/program_run.h"
 #include "hbmfit/job/rewrite_advice.h"
 #include "hbmfit/job/verify.h"
@@ -213,6 +214,7 @@ ProgramJob job_of(Program program, const std::string& input, const JobOptions& o
   refuse_model_options(options);
   const Framework framework =
       options.framework ? parse_framework(*options.framework) : presumed_framework(program);
+  refuse_lazy_graph_as_eager(framework_of(program), framework);
   ProgramJob job{naming(input, [&] { return prepare(std::move(program)); }), input, options,
                  framework};
   if (options.batch_axis)
