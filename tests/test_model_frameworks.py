@@ -35,6 +35,7 @@ def row(report, role):
     [
         ("llama3-8b", "--framework maxtext --on h100:32", {"data": 4, "fsdp": 8}),
         ("llama3-8b", "dcn_data_parallelism=1 dcn_fsdp_parallelism=4 --on h100:32", {"fsdp": 32}),
+        ("llama3-8b", "dcn_fsdp_parallelism=8 --on h100:64", {"fsdp": 64}),
         ("llama3-8b", "num_slices=1 --on h100:32", {"fsdp": 32}),
         ("llama3-8b", "num_slices=4 --on h100:32", {"data": 4, "fsdp": 8}),
         ("llama3-8b", "compile_topology=a3 compile_topology_num_slices=2", {"data": 2, "fsdp": 8}),

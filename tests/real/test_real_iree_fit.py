@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 from iree_tools import compiled, counted_peak, iree, run_module, run_on_random_data, tool_folders
 
+import hbmfit as package
+
 ROOT = Path(__file__).parents[2]
 COMMAND = Path(os.environ.get("HBMFIT", ROOT / "build" / "hbmfit"))
 MIB = 2**20
@@ -178,6 +180,29 @@ def test_a_flag_that_raises_the_peak_is_taken_back(answer):
     shell(plan["how"].replace("x86-64-v3", "generic"))
     printed = run_module("model.vmfb", "main", ["64x1024xf32"], archive, "--print_statistics=true")
     assert counted_peak(printed.stderr) == plan["memory"]["total_bytes"]
+
+
+def test_python_takes_the_flags_that_the_command_does(answer, programs):
+    program, flag = programs / "mlp.mlir", "--iree-opt-level=O1"
+    expected = answer("fit", program, flag, "--memory=48MiB", "-o", "fitted.mlir")
+    for given in (program, program.read_text()):
+        fitted = package.fit(given, flag, memory="48MiB")
+        assert fitted.program == Path("fitted.mlir").read_text()
+        assert fitted.report.framework == "iree"
+        assert fitted.report.to_dict()["memory"] == expected["memory"]
+    with pytest.raises(package.Error, match="iree-no-such-flag"):
+        package.fit(program, "--iree-no-such-flag", memory="48MiB")
+    with pytest.raises(package.Error, match="'h100': after the program, expected a flag"):
+        package.fit(program, "h100")
+
+
+@pytest.mark.parametrize(
+    ("device", "words"), [("rx7900xtx", "--iree-rocm-target=rx7900xtx"), ("trn2", "for Trainium2")]
+)
+def test_another_makers_device_is_not_compiled_for_as_cuda(hbmfit, device, words):
+    write_layers(rows=8)
+    result = hbmfit("plan", "model.mlir", f"--on={device}:1", "--memory=3MiB", "--json")
+    assert words in result.stdout + result.stderr
 
 
 def test_a_plan_may_be_a_rewrite(answer, programs):

@@ -5,7 +5,9 @@
 #include <fmt/core.h>
 
 #include "hbmfit/base/text.h"
+#include "hbmfit/diagnose/device_maker.h"
 #include "hbmfit/diagnose/situation.h"
+#include "hbmfit/frameworks/attention_kernel.h"
 
 namespace hbmfit {
 namespace {
@@ -30,11 +32,27 @@ bool has_blockwise_loss(const Case& c) {
   });
 }
 
+// Where only the maker is known, one of its usual kinds answers for the device.
+bool lacks_attention_kernel(const Case& c) {
+  const Device* const device = is_on_trainium(c) ? find_device("trn2")
+                               : c.hardware.device == nullptr && is_on_amd(c)
+                                   ? find_device("mi300x")
+                                   : c.hardware.device;
+  const Backend backend = device != nullptr ? device->backend : c.hardware.backend;
+  return backend == Backend::gpu && !has_attention_kernel(c.framework, backend, device);
+}
+
 bool is_possible(const Case& c, Action action) {
   const ActionInfo& info = info_of(action);
   if (is_ruled_out(c, info.id)) return false;
   if (info.divides_batch && c.profile.batch == 1 && !c.profile.serving) return false;
-  if (action == Action::unified_memory) return c.hardware.backend == Backend::gpu;
+  if (action == Action::unified_memory)
+    return c.hardware.backend == Backend::gpu && !is_on_trainium(c);
+  if (action == Action::raise_pool || action == Action::lower_pool)
+    return !is_on_trainium(c) || !is_built_on_jax(c.framework);
+  // MaxText has no attention in blocks to fall back on.
+  if (action == Action::flash_attention && c.framework == Framework::maxtext)
+    return !lacks_attention_kernel(c);
   if (action == Action::blockwise_loss || action == Action::vocabulary_blocks)
     return !has_blockwise_loss(c);
   return true;
@@ -47,6 +65,13 @@ bool may_have_no_batch(const Case& c) {
 }
 
 std::string own_words(const Case& c, Action action) {
+  if (action == Action::flash_attention && lacks_attention_kernel(c)) {
+    if (c.framework == Framework::jax)
+      return "`jax.lax.map(jax.checkpoint(attend), q_blocks)` over blocks of queries.";
+    if (c.framework == Framework::levanter) return "`--model.attn_backend jax_flash`";
+    if (c.framework == Framework::torch_xla)
+      return "Use this device's own fused kernel, or attend for a block of queries at a time.";
+  }
   if (action == Action::flash_attention && c.framework == Framework::jax &&
       c.hardware.backend == Backend::gpu && is_all_f32(c.profile)) {
     return "`jax.lax.map(jax.checkpoint(attend), q_blocks)` over blocks of queries. cuDNN's fused "

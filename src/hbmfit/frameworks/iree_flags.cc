@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "hbmfit/base/error.h"
 #include "hbmfit/base/text.h"
 #include "hbmfit/hardware/vendor.h"
 
@@ -26,6 +27,8 @@ bool is_iree_flag(std::string_view word) { return word.starts_with("--iree-"); }
 
 IreeFlags with_target(IreeFlags flags, const Device* device) {
   if (has_flag_with(flags, "--iree-hal-target-")) return flags;
+  if (is_trainium(device))
+    throw Error(fmt::format("--on: IREE does not compile for {}", device->name));
   IreeFlags all = {"--iree-hal-target-device=local",
                    "--iree-hal-local-target-device-backends=llvm-cpu",
                    "--iree-llvmcpu-target-cpu=generic"};

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include "hbmfit/base/text.h"
+#include "hbmfit/frameworks/attention_kernel.h"
 #include "hbmfit/frameworks/framework_info.h"
 #include "hbmfit/frameworks/habits.h"
 #include "hbmfit/frameworks/jax_mesh_lines.h"
@@ -42,16 +43,21 @@ std::string checkpoint_line(const Settings& s) {
                      s.scan ? ", prevent_cse=False" : "");
 }
 
+std::string flash_line(const Settings& s) {
+  if (s.backend == Backend::tpu)
+    return "from jax.experimental.pallas.ops.tpu import splash_attention  # under jax.shard_map";
+  if (!has_attention_kernel(s.framework, s.backend, s.device))
+    return "# attend with a fused kernel of your own: JAX has none for this device";
+  return "out = jax.nn.dot_product_attention(q, k, v, implementation='cudnn')";
+}
+
 std::vector<std::string> jax_lines(const Settings& s) {
   std::vector<std::string> lines = jax_mesh_lines(mesh_of(s.mesh), {s.backend, s.slices});
   lines.push_back(fmt::format("batch, seq = {}, {}", s.batch, s.seq));
   lines.push_back(fmt::format("param_dtype, dtype = jnp.{}, jnp.{}", numpy_name(s.param_dtype),
                               numpy_name(s.compute_dtype)));
   if (s.attention.kind == Attention::Kind::flash) {
-    lines.emplace_back(
-        s.backend == Backend::tpu
-            ? "from jax.experimental.pallas.ops.tpu import splash_attention  # under jax.shard_map"
-            : "out = jax.nn.dot_product_attention(q, k, v, implementation='cudnn')");
+    lines.push_back(flash_line(s));
   } else if (s.attention.kind == Attention::Kind::blocks) {
     lines.push_back(
         fmt::format("out = jax.lax.map(jax.checkpoint(attend), q_blocks)  # of {} queries",
@@ -125,7 +131,7 @@ FrameworkInfo jax_info() {
        "`step = hbmfit.jax.fit(step)` recomputes and tiles it until it fits, with the same "
        "results."},
       {flash_attention,
-       "On a TPU, `jax.experimental.pallas.ops.tpu.splash_attention`; on a GPU, "
+       "On a TPU, `jax.experimental.pallas.ops.tpu.splash_attention`; on an NVIDIA GPU, "
        "`jax.nn.dot_product_attention(q, k, v, implementation='cudnn')`."},
       {shard_scores,
        "`jax.lax.with_sharding_constraint` on q, k and v, with mesh axes on batch and heads "

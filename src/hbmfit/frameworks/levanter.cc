@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include "hbmfit/base/text.h"
+#include "hbmfit/frameworks/attention_kernel.h"
 #include "hbmfit/frameworks/framework_info.h"
 #include "hbmfit/frameworks/habits.h"
 
@@ -11,10 +12,14 @@ namespace hbmfit {
 namespace {
 
 // Today's releases keep a whole state in each slice.
-Choices levanter_defaults(Task /*task*/, const Circumstances& /*around*/) {
-  return {{"ici-mesh", "fsdp=-1"}, {"dcn-mesh", "data=-1"}, {"batch", "512"},
-          {"seq", "2048"},         {"param-dtype", "f32"},  {"optimizer", "adamw"},
-          {"remat", "full"},       {"attention", "flash"}};
+// Where its kernel cannot run, it attends in blocks.
+Choices levanter_defaults(Task /*task*/, const Circumstances& around) {
+  const bool has_kernel = around.backend != Backend::gpu ||
+                          has_attention_kernel(Framework::levanter, around.backend, around.device);
+  return {{"ici-mesh", "fsdp=-1"}, {"dcn-mesh", "data=-1"},
+          {"batch", "512"},        {"seq", "2048"},
+          {"param-dtype", "f32"},  {"optimizer", "adamw"},
+          {"remat", "full"},       {"attention", has_kernel ? "flash" : "block=1024"}};
 }
 
 Choices earlier_defaults(Task task, const Circumstances& around) {
@@ -28,10 +33,10 @@ std::string levanter_attention_line(const Settings& s) {
     return fmt::format("--model.attn_backend jax_flash --model.flash_attention_block_size {}",
                        s.attention.queries);
   }
-  return fmt::format("--model.attn_backend {}", s.attention.kind == Attention::Kind::dense
-                                                    ? "vanilla"
-                                                : s.backend == Backend::gpu ? "nvte"
-                                                                            : "splash");
+  if (s.attention.kind == Attention::Kind::dense) return "--model.attn_backend vanilla";
+  if (s.backend != Backend::gpu) return "--model.attn_backend splash";
+  return has_attention_kernel(s.framework, s.backend, s.device) ? "--model.attn_backend nvte"
+                                                                : "--model.attn_backend jax_flash";
 }
 
 // Its `data` axis is the one that shards the state, and its `replica` axes do not.

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include "hbmfit/base/text.h"
+#include "hbmfit/frameworks/attention_kernel.h"
 #include "hbmfit/frameworks/framework_info.h"
 #include "hbmfit/frameworks/habits.h"
 
@@ -19,7 +20,9 @@ Choices maxtext_defaults(Task /*task*/, const Circumstances& around) {
           {"compute-dtype", "bf16"},
           {"optimizer", "adamw"},
           {"remat", "full"},
-          {"attention", around.backend == Backend::cpu ? "dense" : "flash"}};
+          {"attention", has_attention_kernel(Framework::maxtext, around.backend, around.device)
+                            ? "flash"
+                            : "dense"}};
 }
 
 std::vector<Remat> policies() {
@@ -87,7 +90,8 @@ std::string mesh_line(const Settings& s) {
 // MaxText's own files for GPUs give.
 std::string maxtext_attention_line(const Settings& s) {
   if (s.attention.kind != Attention::Kind::flash) return "attention=dot_product";
-  if (s.backend != Backend::gpu) return "attention=flash";
+  if (s.backend != Backend::gpu || !has_attention_kernel(s.framework, s.backend, s.device))
+    return "attention=flash";
   const bool is_settled = is_stated(s, "max_segments_per_seq") || is_stated(s, "packing");
   return std::string("attention=cudnn_flash_te") + (is_settled ? "" : " max_segments_per_seq=32");
 }

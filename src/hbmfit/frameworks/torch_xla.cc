@@ -46,7 +46,10 @@ std::vector<std::string> torch_xla_lines(const Settings& s) {
       checkpoints ? ", auto_wrapper_callable=lambda m, **k: FSDPv2(checkpoint_module(m), **k)" : "",
       s.mesh.data > 1 ? ", extra_data_axis='data'" : ""));
   lines.emplace_back("# add shard_output=... if the model returns neither a tensor nor a tuple");
-  if (s.attention.kind == Attention::Kind::flash) {
+  const bool is_fused = s.attention.kind == Attention::Kind::flash;
+  if (is_fused && s.backend == Backend::gpu) {
+    lines.emplace_back("# attend with a fused kernel of your own: PyTorch/XLA's is for TPUs");
+  } else if (is_fused) {
     lines.push_back(fmt::format(
         "out = torch_xla.experimental.custom_kernel.flash_attention(q, k, v, "
         "causal=is_causal, sm_scale=head_dim**-0.5, "

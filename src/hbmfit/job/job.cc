@@ -7,6 +7,7 @@
 
 #include "hbmfit/base/argument.h"
 #include "hbmfit/frameworks/pool.h"
+#include "hbmfit/hardware/vendor.h"
 
 namespace hbmfit {
 namespace {
@@ -64,7 +65,7 @@ Target target_of(const JobOptions& options, Framework framework,
         scale(read_argument("--memory", *options.memory, parse_capacity), share.value_or(1));
   } else if (device != nullptr && (share || framework == Framework::vllm)) {
     target.capacity = scale(device->usable, share.value_or(vllms_share));
-  } else if (device != nullptr && device->backend == Backend::gpu) {
+  } else if (device != nullptr && device->backend == Backend::gpu && !is_trainium(device)) {
     DefaultPool pool = default_pool(device->usable, framework, jax);
     target.capacity = pool.limit;
     target.capacity_note = std::move(pool.note);

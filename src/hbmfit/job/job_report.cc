@@ -11,6 +11,7 @@
 #include "hbmfit/evidence/merge.h"
 #include "hbmfit/evidence/stage.h"
 #include "hbmfit/frameworks/pool.h"
+#include "hbmfit/hardware/vendor.h"
 #include "hbmfit/job/job.h"
 #include "hbmfit/job/load/module_choice.h"
 #include "hbmfit/profile/log_profile.h"
@@ -28,7 +29,7 @@ std::optional<DefaultPool> default_capacity(const GivenOptions& given, const Rep
                     : listing && slice.backend == Backend::gpu ? size_of_each_gpu(*listing)
                                                                : std::nullopt;
   if (!size) return std::nullopt;
-  if (given.memory || given.share || slice.backend != Backend::gpu)
+  if (given.memory || given.share || slice.backend != Backend::gpu || is_trainium(slice.device))
     return DefaultPool{scale(*size, given.share.value_or(1))};
   if (const auto share = report.evidence.pool_share) {
     return DefaultPool{

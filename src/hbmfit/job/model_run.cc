@@ -7,6 +7,7 @@
 
 #include "hbmfit/base/argument.h"
 #include "hbmfit/frameworks/habits.h"
+#include "hbmfit/hardware/vendor.h"
 #include "hbmfit/job/job.h"
 
 namespace hbmfit {
@@ -75,7 +76,9 @@ Bytes bytes_of(const Resident& resident, Settings settings) {
 // vLLM counts what NCCL and the driver take against its share. These are the figures that llm-d's
 // benchmark notes measured on H100s, for one GPU and for two.
 Bytes outside_allocator(const Settings& settings) {
-  if (settings.framework != Framework::vllm || settings.backend != Backend::gpu) return {};
+  if (settings.framework != Framework::vllm || settings.backend != Backend::gpu ||
+      is_trainium(settings.device))
+    return {};
   return scale(gib(1), device_count(settings.mesh) == 1 ? 0.13 : 0.55);
 }
 

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "hbmfit/base/text.h"
+#include "hbmfit/frameworks/attention_kernel.h"
 #include "hbmfit/frameworks/habits.h"
 #include "hbmfit/hardware/topology.h"
 
@@ -44,12 +45,10 @@ std::vector<std::int64_t> fsdp_sizes(const ModelJob& job, const Settings& s, std
 }  // namespace
 
 Attention leanest_attention(const ModelJob& job, const Settings& settings) {
-  const Device* const device = job.target.hardware.device;
-  // Fused attention came to GPUs with Ampere, and takes only 16 bits there.
+  // A GPU's kernels take only 16 bits.
   const bool has_kernel =
-      settings.backend != Backend::cpu &&
-      (settings.backend != Backend::gpu || settings.compute_dtype.bits <= 16) &&
-      (device == nullptr || !(device->kind == "t4" || device->kind.starts_with("v100")));
+      has_attention_kernel(settings.framework, settings.backend, job.target.hardware.device) &&
+      (settings.backend != Backend::gpu || settings.compute_dtype.bits <= 16);
   const Habits& habits = habits_of(settings.framework);
   const std::vector<Attention::Kind>& kinds = habits.attentions;
   // PyTorch/XLA's kernel cannot drop attention weights out, so with it the numerics would change.

@@ -5,8 +5,8 @@
 
 #include "hbmfit/base/text.h"
 #include "hbmfit/diagnose/cause.h"
+#include "hbmfit/diagnose/device_maker.h"
 #include "hbmfit/diagnose/holders.h"
-#include "hbmfit/hardware/vendor.h"
 
 namespace hbmfit::causes {
 namespace {
@@ -22,12 +22,6 @@ std::optional<ListedProcess> tpu_holder(const Case& c) {
   return named ? std::optional(ListedProcess{.pid = *named}) : std::nullopt;
 }
 
-bool is_on_amd(const Case& c) {
-  if (c.hardware.device != nullptr) return is_amd(*c.hardware.device);
-  return contains_any(lower(c.failure.quote),
-                      {"hiperror", "hip driver", "hip error", "hip out of", "rocm", "hsa_status"});
-}
-
 std::string how_to_look(const Case& c) {
   if (const auto process = tpu_holder(c)) {
     return fmt::format(
@@ -38,6 +32,9 @@ std::string how_to_look(const Case& c) {
   if (c.hardware.backend == Backend::tpu) {
     return "`sudo lsof -w /dev/vfio/* /dev/accel*`, and end that process if it is yours. If there "
            "is none, remove `/tmp/libtpu_lockfile`.";
+  }
+  if (is_on_trainium(c)) {
+    return "`neuron-ls`. End what is stale, or choose free cores with `NEURON_RT_VISIBLE_CORES`.";
   }
   if (is_on_amd(c)) {
     return "`rocm-smi --showpids`. End what is stale, or choose a free GPU with "

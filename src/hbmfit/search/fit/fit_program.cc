@@ -2,6 +2,7 @@
 
 #include "hbmfit/base/error.h"
 #include "hbmfit/frameworks/pool.h"
+#include "hbmfit/hardware/vendor.h"
 #include "hbmfit/rewrite/shard.h"
 #include "hbmfit/search/program_search.h"
 
@@ -60,7 +61,7 @@ Target as_compiled(Target target, Framework framework) {
     target.capacity.reset();
     return target;
   }
-  const Bytes own = device->backend == Backend::gpu
+  const Bytes own = device->backend == Backend::gpu && !is_trainium(device)
                         ? default_pool(device->usable, framework, std::nullopt).limit
                         : device->usable;
   target.capacity = std::max(own, target.capacity.value_or(own));
