@@ -118,6 +118,11 @@ def test_vllms_own_format_for_a_compressed_cache_gets_no_figure(hbmfit):
     assert "--framework jax --task serve" in " ".join(result.stderr.split())
 
 
+def test_the_note_on_the_cache_is_not_taken_for_a_secret(estimate):
+    report = estimate(config_of("gemma3n_text"), "--framework vllm --on h100:1")
+    assert f"about {report['model']['cache_tokens']:,} tokens" in report["notes"][0]
+
+
 MAXTEXT = (
     "base_num_decoder_layers: 4\nbase_emb_dim: 256\nbase_num_query_heads: 4\n"
     "base_num_kv_heads: 2\nhead_dim: 64\nbase_mlp_dim: 512\nvocab_size: 1024\n"
