@@ -112,8 +112,9 @@ def test_several_streams_are_all_kept_for_the_backward_pass(estimate):
     assert activations(4) - activations(1) >= 3 * 64 * SEQ * 256 * 2
 
 
-def test_vllms_own_format_for_a_compressed_cache_gets_no_figure(hbmfit):
-    result = hbmfit("estimate", "deepseek4-284b", "--framework", "vllm", "--on", "h200:8")
+def test_vllms_compressed_cache_gets_no_figure_on_a_tpu(hbmfit):
+    """test_real_parsers.py compares a GPU's with vLLM's own."""
+    result = hbmfit("estimate", "deepseek4-284b", "--framework", "vllm", "--on", "v6e-8")
     assert result.returncode == 2
     assert "--framework jax --task serve" in " ".join(result.stderr.split())
 

@@ -1,5 +1,7 @@
 """Gives command lines to the parser of the engine of `vllm serve`.
 
+A job with `compressions` asks instead for the size of DeepSeek 4's cache; see vllm_cache.py.
+
 vLLM's dependencies are several GB, so it has only a few, and borrows the tests' PyTorch.
 """
 
@@ -12,6 +14,7 @@ from typing import Any
 from unittest import mock
 
 from .driver import Job, serve
+from .vllm_cache import least_cache_bytes
 
 
 class Absent:
@@ -45,6 +48,9 @@ def parser() -> Any:
 
 def answer(job: Job) -> dict[str, Any]:
     given = parser().parse_args(job["words"])
+    if "compressions" in job:
+        seq, step_tokens = given.max_model_len, given.max_num_batched_tokens
+        return {"cache_bytes": least_cache_bytes(job["compressions"], seq, step_tokens)}
     sizes = {
         "pipeline": given.pipeline_parallel_size,
         "data": given.data_parallel_size,

@@ -107,6 +107,28 @@ def general_advice(framework):
         yield {"devices": 8, "config": FILES.get(framework), "words": shlex.split(line)}
 
 
+def compressed_caches(hbmfit, folder):
+    """Jobs that ask vLLM for the cache of DeepSeek 4, each with our own figure."""
+    flash, pro = [0, 0, *[4, 128] * 20, 4], [128, 128, *[4, 128] * 29, 4]
+    for compressions, seq, device, step_tokens in [
+        ([128, 128, *[128, 4] * 20, 128], 32768, "h200", 8192),  # the class's defaults
+        (flash, 1000, "h200", 8192),
+        (flash, 2**20, "b200", 16384),
+        (pro, 131072, "a100", 2048),
+        ([4, 128] * 3, 65536, "mi300x", 16384),
+    ]:
+        config = {"model_type": "deepseek_v4", "hidden_size": 4096, "num_attention_heads": 64}
+        config |= {"vocab_size": 1024, "num_hidden_layers": len(compressions)}
+        (folder / "config.json").write_text(json.dumps(config | {"compress_ratios": compressions}))
+        job = [folder / "config.json", "--framework=vllm", f"--on={device}:8", f"--seq={seq}"]
+        rows = report_of(hbmfit, "estimate", *job)["memory"]["rows"]
+        yield {
+            "words": [f"--max-model-len={seq}", f"--max-num-batched-tokens={step_tokens}"],
+            "compressions": compressions,
+            "cache_bytes": next(row["bytes"] for row in rows if row["role"] == "kv-cache"),
+        }
+
+
 @pytest.fixture(scope="module")
 def parsed(hbmfit, require_namespaces, tmp_path_factory):
     """Each framework's jobs, with its answers. Their imports are slow, so they run together."""
@@ -115,6 +137,7 @@ def parsed(hbmfit, require_namespaces, tmp_path_factory):
 
     def parse(framework):
         jobs = [*plans_and_fixes(hbmfit, folder, framework), *general_advice(framework)]
+        jobs += compressed_caches(hbmfit, folder) if framework == "vllm" else []
         jobs.append(
             {**jobs[0], "words": ["no_such=1"] if framework == "maxtext" else ["--no", "1"]}
         )
@@ -141,3 +164,10 @@ def test_the_framework_understands_a_plan_as_it_was_meant(parsed, framework):
             assert answer["seq"] == int(plan["settings"][plan["settings"].index("--seq") + 1])
             for key in {"batch", "grad_accum"} & answer.keys():
                 assert answer[key] == plan[key], job["words"]
+
+
+def test_deepseek_4s_cache_is_what_vllm_demands_to_start(parsed):
+    caches = [(job, answer) for job, answer in parsed["vllm"].result() if "compressions" in job]
+    assert len(caches) == 5
+    for job, answer in caches:
+        assert answer == {"cache_bytes": job["cache_bytes"]}, job["words"]

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "hbmfit/model/compressed_pool.h"
 #include "hbmfit/model/framework_parts.h"
 #include "hbmfit/model/parts.h"
 
@@ -180,18 +181,21 @@ Cache cache_for(Net& net, const Stack& stack, std::int64_t rows) {
   return cache;
 }
 
-// One step of a server. With continuous batching that is the largest chunk of prompts, on each
-// replica; otherwise it is one new token of every request.
-Value served(Net& net) {
-  const Settings& settings = net.settings;
-  const bool is_continuous = settings.step_tokens > 0;
-  const std::int64_t ways = batch_ways(settings.mesh);
-  const std::int64_t rows = is_continuous ? ways : round_up(settings.batch, ways);
-  const Dims dims = {rows, is_continuous ? settings.step_tokens : 1};
-  const Value position = parameter(net.trace, "batch['position']", {Role::inputs}, s32, {});
-  const Embedded in =
-      embedded(net, parameter(net.trace, "batch['tokens']", stated(Role::inputs, "bt"), s32, dims,
-                              net.activation_spec("bt", dims)));
+// The layers of a server whose kernels read and write one pool of blocks, in place. Their
+// temporaries are those of the step's own tokens.
+Value through_pool(Net& net, Embedded in, std::int64_t rows) {
+  const BlockPool size =
+      compressed_pool(net.model, net.settings, ceil_divide(net.settings.batch, rows));
+  const Dims dims = {rows, size.blocks, size.block_bytes};
+  const Value pool = parameter(net.trace, "cache['blocks']", stated(Role::kv_cache, "bzw"),
+                               {"u8", 8}, dims, net.activation_spec("bzw", dims));
+  net.trace.outputs.push_back({pool.id, pool.id});
+  for (const Stack& stack : stacks_of(net)) in.stream = stacked(net, in, stack);
+  return in.stream;
+}
+
+// The layers of a server that has arrays for each stack of them.
+Value through_caches(Net& net, const Embedded& in, Value position, std::int64_t rows) {
   Value x = in.stream;
   std::map<std::int64_t, Cache> by_window;  // the latest keys, for the layers that share them
   for (const Stack& stack : stacks_of(net)) {
@@ -219,6 +223,23 @@ Value served(Net& net) {
     if (before.arrays.contains("keys"))
       by_window[attention.window] = holding(state, constant(net.trace, 0, s32));
   }
+  return x;
+}
+
+// One step of a server. With continuous batching that is the largest chunk of prompts, on each
+// replica; otherwise it is one new token of every request.
+Value served(Net& net) {
+  const Settings& settings = net.settings;
+  const bool is_continuous = settings.step_tokens > 0;
+  const std::int64_t ways = batch_ways(settings.mesh);
+  const std::int64_t rows = is_continuous ? ways : round_up(settings.batch, ways);
+  const Dims dims = {rows, is_continuous ? settings.step_tokens : 1};
+  const Value position = parameter(net.trace, "batch['position']", {Role::inputs}, s32, {});
+  const Embedded in =
+      embedded(net, parameter(net.trace, "batch['tokens']", stated(Role::inputs, "bt"), s32, dims,
+                              net.activation_spec("bt", dims)));
+  Value x = has_compressed_pool(net.model, settings) ? through_pool(net, in, rows)
+                                                     : through_caches(net, in, position, rows);
   x = norm(net, "final_norm", merged_streams(net, x));
   const trace::Setting scope = named_scope(net.trace, "logits");
   if (!is_continuous) return logits(net, x);

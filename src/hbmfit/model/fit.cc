@@ -5,6 +5,8 @@
 #include "hbmfit/base/error.h"
 #include "hbmfit/base/text.h"
 #include "hbmfit/frameworks/habits.h"
+#include "hbmfit/hardware/vendor.h"
+#include "hbmfit/model/compressed_pool.h"
 #include "hbmfit/model/step.h"
 
 // Whether a mesh and the blocks divide what they split.
@@ -13,11 +15,6 @@ namespace {
 
 // Unrolled, more layers than this would take minutes to estimate.
 constexpr std::int64_t most_unrolled_layers = 512;
-
-// Its one head of keys is on every device.
-bool is_compressed(const Architecture& model) {
-  return !model.plan.empty() && model.plan[0].attention.out_rank > 0;
-}
 
 std::optional<std::string> mesh_misfit(const Architecture& model, const Settings& s) {
   const Habits& habits = habits_of(s.framework);
@@ -28,7 +25,7 @@ std::optional<std::string> mesh_misfit(const Architecture& model, const Settings
   if (model.family == Family::unknown) return std::nullopt;
   if (model.heads % mesh.tensor != 0)
     return splits("tensor", mesh.tensor, "the " + count_of(model.heads, "head"));
-  const bool may_repeat = is_compressed(model) || habits.repeats_kv_heads ||
+  const bool may_repeat = model::is_compressed(model) || habits.repeats_kv_heads ||
                           (habits.replicates_kv_heads && mesh.tensor % model.kv_heads == 0);
   if (model.kv_heads % mesh.tensor != 0 && !may_repeat)
     return splits("tensor", mesh.tensor, "the " + count_of(model.kv_heads, "key-value head"));
@@ -104,10 +101,10 @@ std::optional<std::string> other_misfit(const Architecture& model, const Setting
     return "--remat: MaxText refuses `none` in a pipeline; choose minimal";
   if (s.task == Task::serve && model.family != Family::decoder && model.family != Family::unknown)
     return fmt::format("--task: {} has no key-value cache to serve with; choose infer", model.name);
-  if (s.task == Task::serve && s.framework == Framework::vllm && is_compressed(model)) {
-    return "--framework: vLLM packs the cache of compressed attention in an 8-bit format of its "
-           "own, which is not modelled; `--framework jax --task serve` counts it as Transformers "
-           "keeps it";
+  if (model::has_compressed_pool(model, s) &&
+      (s.backend == Backend::tpu || s.backend == Backend::cpu || is_trainium(s.device))) {
+    return "--framework: vLLM's cache for compressed attention is modelled only on GPUs; "
+           "`--framework jax --task serve` counts it as Transformers keeps it";
   }
   if (!s.scan && model.layers + model.decoder_layers > most_unrolled_layers)
     return fmt::format("{} has more layers than the {} that can be unrolled", model.name,

@@ -7,6 +7,7 @@
 #include "hbmfit/base/text.h"
 #include "hbmfit/frameworks/choice.h"
 #include "hbmfit/frameworks/habits.h"
+#include "hbmfit/model/compressed_pool.h"
 #include "hbmfit/report/outline.h"
 
 namespace hbmfit {
@@ -99,6 +100,11 @@ void note_cache(const PlacedRun& run, const Trial& trial, Report& report) {
   if (context > 0) {
     note += fmt::format(" The longest context is {}{}.", with_commas(context),
                         context == own ? ", the model's own" : "");
+  }
+  if (model::has_compressed_pool(job.model, s)) {
+    note +=
+        " vLLM packs this cache in 8 bits, whatever `--kv-dtype` is. Part of it holds the "
+        "tokens of the steps under way, and shrinks with `--max-num-batched-tokens`.";
   }
   report.diagnosis.notes.insert(report.diagnosis.notes.begin(), std::move(note));
 }
