@@ -15,10 +15,13 @@ int run_cause(const Arguments& arguments) {
 
 Command cause_command() {
   return {.name = "cause",
-          .summary = "What does this cause mean, and what helps?",
-          .examples = "  hbmfit cause logits",
-          .options = {{"ID", "TEXT", "As a report or `hbmfit list causes` gives it", true},
-                      json_option()},
+          .summary = "Say what a cause means, and what helps.",
+          .examples = R"(  hbmfit cause logits)",
+          .options = {{.name = "ID",
+                       .value_name = "CAUSE",
+                       .help = "A cause, as a report or `hbmfit list causes` names it.",
+                       .required = true},
+                      {"--json", "", "Print JSON."}},
           .run = run_cause};
 }
 

@@ -13,13 +13,20 @@ inline constexpr int exit_check_failed = 1;
 inline constexpr int exit_bad_input = 2;
 
 struct Option {
-  std::string name;        // "--top", "-o,--output", or "INPUT" for a positional argument
-  std::string value_name;  // "N"; empty for a flag that takes no value
-  std::string help;
+  std::string name;  // "--top", "-o,--output", or "INPUT" for a positional argument
+  // Empty for a flag that takes no value. Otherwise it is what --help shows, and decides what Tab
+  // offers: alternatives parted by "|", and then ",..." for a list. One in lower case stands for
+  // itself, and one in capitals may be a kind that completion.cc knows, such as FILE, HW or MODEL.
+  std::string value_name;
+  std::string help;  // whole sentences; zsh shows the first beside the name
   bool required = false;
   bool many = false;     // values at once
   bool repeats = false;  // with one value each time
+  std::string group{};   // its heading in --help, if several commands share it
+  bool hidden = false;   // from --help and Tab: it is parsed so that the command can refuse it
 };
+
+inline bool is_positional(const Option& option) { return !option.name.starts_with('-'); }
 
 // The values given, by option name. A flag that was given has one value. The words that the parser
 // does not see, a job to run or a framework's own options, are under "--".
@@ -32,13 +39,12 @@ inline std::optional<std::string> value_of(const Arguments& arguments, const std
 
 struct Command {
   std::string name;
-  std::string summary;
+  std::string summary;    // one line
+  std::string details{};  // a paragraph on each line
   std::string examples;
   std::vector<Option> options;
   int (*run)(const Arguments&);  // gives the exit status; throws Error on bad input
 };
-
-inline Option json_option() { return {"--json", "", "Print JSON"}; }
 
 Command explain_command();
 Command estimate_command();
@@ -54,5 +60,6 @@ Command run_command();
 Command rehearse_command();
 Command hlo_command();
 Command inputs_command();
+Command completion_command();
 
 }  // namespace hbmfit::app

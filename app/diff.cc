@@ -32,21 +32,38 @@ int run_diff(const Arguments& arguments) {
 Command diff_command() {
   return {
       .name = "diff",
-      .summary = "What grew or shrank between two compiled programs?",
-      .examples =
-          "  hbmfit diff old-dump/ new-dump/\n  hbmfit diff main.hlo branch.hlo --check --budget "
-          "2%",
-      .options = {{"BEFORE", "PATH", "A compiled program, or a dump folder", true},
-                  {"AFTER", "PATH", "Likewise", true},
-                  {"--module", "NAME", "Which module of each folder, if not the largest"},
-                  {"--budget", "SIZE", "How much it may grow: 200MiB or 5%"},
-                  {"--top", "N", "How many source lines to show for each role"},
-                  {"--check", "",
-                   "Exit with status 1 if it grew by more than the budget, or with none, at all"},
-                  markdown_option(),
-                  json_option(),
-                  html_option(),
-                  redact_option()},
+      .summary = "Say what grew or shrank between two programs.",
+      .details =
+          "It compares their peaks by role and source line, so the compiler's own names do not "
+          "matter. The totals include constants, and are exact for dump folders.",
+      .examples = R"(  hbmfit diff old-dump new-dump
+  hbmfit diff main.json dump --check --budget 2%)",
+      .options =
+          {{.name = "BEFORE",
+            .value_name = "PATH",
+            .help = "A program, a dump folder, a memory snapshot, or a report that was saved with "
+                    "`--json` and no `--top`.",
+            .required = true},
+           {.name = "AFTER",
+            .value_name = "PATH",
+            .help = "The same, after the change.",
+            .required = true},
+           {"--module", "NAME",
+            "The module of each folder to compare. The default is the largest."},
+           {"--budget", "SIZE",
+            "How much the total may grow, such as `200MiB` or `5%`. By default it may not grow."},
+           {"--check", "",
+            "Exit with 1 if the total grew past the budget, another module did so by over 1 MiB, "
+            "or something was not understood."},
+           {"--top", "N", "Show this many source lines for each role."},
+           {"--json", "",
+            "Print JSON. It has `before` and `after`, `change_bytes`, `budget_bytes`, "
+            "`over_budget`, `complete`, `other_modules` and `warnings`. Its lists `roles` and "
+            "`sources` have rows of `role`, `source`, `before_bytes`, `after_bytes` and "
+            "`change_bytes`, and each sums to the whole change."},
+           output_option("--markdown"),
+           output_option("--html"),
+           output_option("--redact")},
       .run = run_diff};
 }
 

@@ -54,38 +54,50 @@ int run_explain(const Arguments& arguments) {
 }  // namespace
 
 Command explain_command() {
-  return {
-      .name = "explain",
-      .summary = "Why did this job run out of memory, or where does it go?",
-      .examples = R"(  hbmfit train.log
+  return {.name = "explain",
+          .summary = "Say why a job ran out of memory, or where its memory goes.",
+          .details =
+              "All the inputs are taken to be from one job. Each is recognised by its content, and "
+              "may be gzipped. A folder is read whole, with its subfolders and links.\n"
+              "A compiled program may be an `--xla_dump_to` folder, an `*after_optimizations.txt` "
+              "with its `*-buffer-assignment.txt` or `*-memory-usage-report.txt`, an `HloProto` "
+              "(`*after_optimizations.hlo.pb`), or the `.xplane.pb` of `jax.profiler.trace`. These "
+              "give XLA's own total. For the text of `compiled.as_text()` or an `HloModuleProto`, "
+              "the total is predicted. A lowered program, such as StableHLO or "
+              "`before_optimizations.txt`, is estimated.\n"
+              "Name these files one by one, as they are not read from a folder: a pickle from "
+              "`torch.cuda.memory._dump_snapshot()`, a file from "
+              "`jax.profiler.save_device_memory_profile()`, an IREE module, and its `.irpa` or "
+              "GGUF parameters. A pickle is read only as data.\n"
+              "A report that was saved with `--json` is printed again as it was, so it takes no "
+              "option that would change its figures. A capacity that a log states always wins over "
+              "`--on` and `--memory`.",
+          .examples = R"(  hbmfit train.log
   python train.py 2>&1 | hbmfit -
-  hbmfit run.ipynb --on a100 --markdown
-  hbmfit /tmp/dump --on h100 --check
-  hbmfit /tmp/dump --by phase,source
-  hbmfit /tmp/dump --html report.html --redact)",
-      .options = with_report_options(with_job_options(
-          {{.name = "INPUT",
-            .value_name = "PATH",
-            .help = "Logs, notebooks, XLA dumps, profiles or IREE modules of one job, folders, or "
-                    "- for standard input",
-            .many = true},
-           {"--framework", "F",
-            "Word the advice for jax, maxtext, levanter, torch-xla, vllm, tensorflow, "
-            "pytorch or iree"},
-           {"--on", "HW", "The hardware, where the log does not show it: v4-8, v5e, h100:8"},
-           {"--memory", "SIZE",
-            "What the job may use of each device, where the log does not say: 24GiB"},
-           {"--module", "NAME", "Which module of a dump, if not the largest: its name or number"},
-           {"--model", "MODEL", "The model that the job runs, so that savings are estimated"},
-           {"--function", "NAME", "Which function of an IREE module, if not each"},
-           {.name = "--input",
-            .value_name = "VALUE",
-            .help = "Its inputs, as iree-run-module takes them, for dynamic sizes",
-            .repeats = true},
-           {"--check", "",
-            "Exit with status 1 if a failure is found, or a program is not known to fit"}},
-          false)),
-      .run = run_explain};
+  hbmfit train.log --model llama3-8b
+  hbmfit dump --on h100 --by phase,source
+  hbmfit dump --html report.html --redact)",
+          .options = with_report_options(with_iree_options(with_job_options(
+              {{.name = "INPUT",
+                .value_name = "PATH",
+                .help = "Logs, notebooks, dumps, listings of devices or folders, or `-` for "
+                        "standard input.",
+                .many = true},
+               {"--framework", "FRAMEWORK",
+                "Word the advice for this framework. It is `jax`, `maxtext`, `levanter`, "
+                "`torch-xla`, `vllm`, `tensorflow`, `pytorch`, `torch-tpu` or `iree`."},
+               {"--module", "NAME",
+                "The module of a dump to explain, by name or number. The default is the one that "
+                "the log names, or else the largest."},
+               {"--model", "MODEL|PATH",
+                "Estimate each saving on this model, as the options for a model describe it. The "
+                "model is used only if its estimate is 0.7 to 1.4 times the logged need, or up to "
+                "3 times a single refused request."},
+               {"--check", "",
+                "Exit with 1 if there is a failure, something was not understood, or a program or "
+                "model is not sure to fit."}},
+              false))),
+          .run = run_explain};
 }
 
 }  // namespace hbmfit::app

@@ -1,5 +1,6 @@
 #include "hbmfit/api/fit.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include <fmt/core.h>
@@ -77,25 +78,44 @@ int run_fit(const Arguments& arguments) {
 }  // namespace
 
 Command fit_command() {
-  return {
-      .name = "fit",
-      .summary = "Rewrite a program so that it fits, with the same results",
-      .examples = R"(  hbmfit fit step.mlir --on h100 -o fitted.mlir
+  std::vector<Option> options = {
+      {.name = "PROGRAM",
+       .value_name = "FILE",
+       .help = "A program, as StableHLO text.",
+       .required = true},
+      {"-o,--output", "FILE",
+       "Write the new program here. With `-` it is printed, and the report goes to standard error. "
+       "Without this option there is only the report."},
+      {"--leanest", "",
+       "Use the least memory, at almost any cost in time, even if the program fits already. It "
+       "needs no hardware, so you can test a rewrite at a small size."},
+      {"--keep-shardings", "", "Leave the mesh and all shardings as they are."},
+      {"--verify", "",
+       "Compile the new program with XLA, as `estimate --verify` does, and search again if it is "
+       "too large. For IREE, generate the new module's code."},
+      {"--check", "", "Exit with 1 unless the new program is sure to fit."}};
+  const auto refused = {"--batch", "--per-device-batch", "--grad-accum"};
+  for (const JobOption& own : job_options()) {
+    if (own.name == "--verify") continue;
+    options.emplace_back(job_option(own.name)).hidden =
+        own.of == JobOption::Of::model || std::ranges::count(refused, own.name) > 0;
+  }
+  return {.name = "fit",
+          .summary = "Rewrite a program so that it fits, with the same results.",
+          .details =
+              "It writes the fastest version that it finds to fit, as StableHLO with the same "
+              "arguments and results. Only the order of sums may change; the batch and the types "
+              "never do. Nothing is donated unless you give `--donate`. If no version is sure to "
+              "fit, it writes the one that needs least, and says what is in the way.\n"
+              "With `--framework iree` the source must have static sizes, and only `main`, or else "
+              "the first public function, is edited. Each version is sized by `iree-compile`, some "
+              "tens of times in all, so give a large model its weights as parameters.",
+          .examples = R"(  hbmfit fit step.mlir --on h100 -o fitted.mlir
   hbmfit fit step.mlir --on h100:8 --memory 40GiB --verify -o fitted.mlir
-  hbmfit fit small.mlir --on h100 --leanest -o lean.mlir     to test the rewrite on a laptop
+  hbmfit fit small.mlir --leanest -o lean.mlir
   hbmfit fit model.mlir --framework iree --on mi300x --iree-opt-level=O3 -o fitted.mlir)",
-      .options = with_report_options(with_job_options(
-          {{.name = "PROGRAM",
-            .value_name = "PROGRAM",
-            .help = "StableHLO, as text",
-            .required = true},
-           {"-o,--output", "FILE",
-            "Where to write the new program; - prints it, and the report goes to standard error"},
-           {"--leanest", "", "Use the least memory, at almost any cost in time"},
-           {"--keep-shardings", "", "Leave the mesh and all shardings as they are"},
-           {"--check", "", "Exit with status 1 unless it fits"}},
-          true)),
-      .run = run_fit};
+          .options = with_report_options(std::move(options)),
+          .run = run_fit};
 }
 
 }  // namespace hbmfit::app

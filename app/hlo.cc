@@ -22,14 +22,16 @@ int run_hlo(const Arguments& arguments) {
 
 Command hlo_command() {
   return {.name = "hlo",
-          .summary = "How does hbmfit read this program? Prints it as HLO",
-          .examples =
-              "  hbmfit hlo step.mlir\n  hbmfit hlo module.hlo.pb\n  hbmfit hlo step.mlir --on "
-              "h100 --after fuse",
-          .options = {{"PROGRAM", "PATH", "StableHLO, HLO, or PyTorch/XLA's saved graphs", true},
-                      {"--after", "PASS",
-                       "Print hbmfit's own graph after this pass of its compiler, or after all"},
-                      {"--on", "HW", "The hardware that those passes are for"}},
+          .summary = "Print a program as hbmfit reads it, in HLO.",
+          .examples = R"(  hbmfit hlo step.mlir
+  hbmfit hlo step.mlir --on h100 --after fuse)",
+          .options = {{.name = "PROGRAM",
+                       .value_name = "FILE",
+                       .help = "StableHLO, HLO, or PyTorch/XLA's saved graphs.",
+                       .required = true},
+                      {"--after", "PASS|all",
+                       "Print the estimator's own graph after this pass, or after each."},
+                      {"--on", "HW", "The hardware that the passes are for."}},
           .run = run_hlo};
 }
 

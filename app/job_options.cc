@@ -9,16 +9,41 @@
 
 namespace hbmfit::app {
 
+Option job_option(std::string_view name) {
+  // In the order of JobOption::Of.
+  constexpr std::array groups = {"Hardware options", "Options for a program or a model",
+                                 "Options for a program", "Options for a model"};
+  const JobOption& option = *std::ranges::find(job_options(), name, &JobOption::name);
+  return {.name = std::string(option.name),
+          .value_name = std::string(option.value_name),
+          .help = std::string(option.help),
+          .repeats = option.member.index() == 1,
+          .group = groups.at(static_cast<std::size_t>(option.of))};
+}
+
 std::vector<Option> with_job_options(std::vector<Option> own, bool takes_program) {
   for (const JobOption& option : job_options()) {
     if ((option.of == JobOption::Of::program && !takes_program) ||
         std::ranges::count(own, option.name, &Option::name) > 0)
       continue;
-    own.push_back({.name = std::string(option.name),
-                   .value_name = std::string(option.value_name),
-                   .help = std::string(option.help),
-                   .repeats = option.member.index() == 1});
+    own.push_back(job_option(option.name));
   }
+  return own;
+}
+
+std::vector<Option> with_iree_options(std::vector<Option> own) {
+  const std::string group = "Options for an IREE module";
+  own.push_back({.name = "--function",
+                 .value_name = "NAME",
+                 .help = "The function to size. The default is each of them.",
+                 .group = group});
+  own.push_back({.name = "--input",
+                 .value_name = "VALUE",
+                 .help = "One input, as `iree-run-module` takes it; repeat it for each. The inputs "
+                         "give the dynamic sizes. Without them, each counts as 1, and the report "
+                         "gives the largest size that fits.",
+                 .repeats = true,
+                 .group = group});
   return own;
 }
 

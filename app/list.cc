@@ -30,9 +30,16 @@ int run_list(const Arguments& arguments) {
 
 Command list_command() {
   return {.name = "list",
-          .summary = "Which causes, hardware and models are known?",
-          .examples = "  hbmfit list causes\n  hbmfit list hardware --json",
-          .options = {{"WHAT", "TEXT", "models, causes or hardware", true}, json_option()},
+          .summary = "List the causes, hardware or models that hbmfit knows.",
+          .examples = R"(  hbmfit list causes
+  hbmfit list hardware --json)",
+          .options =
+              {{.name = "WHAT",
+                .value_name = "causes|hardware|models",
+                .help = "One of `causes`, `hardware` and `models`.",
+                .required = true},
+               {"--json", "",
+                "Print JSON. It adds every TPU slice, and each model's source and other names."}},
           .run = run_list};
 }
 

@@ -3,7 +3,6 @@
 #include <exception>
 #include <filesystem>
 #include <new>
-#include <sstream>
 #include <string>
 #include <vector>
 
@@ -11,40 +10,22 @@
 #include <fmt/core.h>
 
 #include "command.h"
+#include "completion.h"
 #include "hbmfit/api/version.h"
 #include "hbmfit/base/error.h"
 #include "hbmfit/base/secrets.h"
 #include "hbmfit/base/text.h"
 #include "heap.h"
+#include "help.h"
 #include "job_options.h"
 #include "terminal.h"
 
 namespace hbmfit::app {
 namespace {
 
-constexpr auto description =
-    "Says why a job ran out of accelerator memory, and the cheapest change that makes it fit.";
-
-constexpr auto footer = R"(Examples:
-  hbmfit train.log                     explain a log (the same as: hbmfit explain train.log)
-  python train.py 2>&1 | hbmfit -      explain what a job prints
-  hbmfit /tmp/dump --on h100           explain what XLA compiled, from --xla_dump_to
-  hbmfit estimate step.mlir --on v4-8  will a lowered program, or a model, fit?
-  hbmfit plan llama3-8b --on h100:8    the fastest set-up that fits
-  hbmfit fit step.mlir --on h100 -o fitted.mlir   rewrite a program so that it fits
-  hbmfit rehearse --on h100:8 -- python train.py  will a JAX script fit, as it is?
-  hbmfit run -- python train.py        run a job, and explain it if it fails
-  hbmfit devices                       who holds this machine's accelerators
-  hbmfit cause logits                  what a cause means, and what helps
-  hbmfit COMMAND --help                a command's options
-
-Exit status: 0 an answer was given; 1 --check found a failure; 2 bad usage or unreadable input.)";
-
 void declare(CLI::App& parser, const Option& option) {
   CLI::Option* const added =
-      option.value_name.empty()
-          ? parser.add_flag(option.name)->description(option.help)
-          : parser.add_option(option.name)->description(option.help)->type_name(option.value_name);
+      option.value_name.empty() ? parser.add_flag(option.name) : parser.add_option(option.name);
   if (option.many) added->expected(1, -1)->allow_extra_args();
   if (option.repeats) added->take_all();
   if (option.required) added->required();
@@ -57,7 +38,8 @@ bool names_an_input(const std::vector<std::string>& words) {
   };
   const bool has_paste = words.size() > 1 && !words[1].starts_with("--");
   std::error_code ignored;
-  constexpr std::array newer = {"devices", "estimate", "plan", "fit", "rehearse", "hlo", "inputs"};
+  constexpr std::array newer = {"devices",  "estimate", "plan",   "fit",
+                                "rehearse", "hlo",      "inputs", "completion"};
   return (words.front() == "run" || (std::ranges::count(newer, words.front()) > 0 && !has_paste)) &&
          std::ranges::none_of(words, is_commands) &&
          std::filesystem::exists(words.front(), ignored);
@@ -86,18 +68,20 @@ void supply_command(std::vector<std::string>& words, const std::vector<Command>&
 }
 
 int run_main(std::vector<std::string> words) {
-  const std::vector<Command> commands = {explain_command(), estimate_command(), plan_command(),
-                                         fit_command(),     rehearse_command(), diff_command(),
-                                         shape_command(),   mesh_command(),     devices_command(),
-                                         run_command(),     cause_command(),    list_command(),
-                                         inputs_command(),  hlo_command()};
-  CLI::App parser(description, "hbmfit");
-  parser.footer(footer);
+  const std::vector<Command> commands = {
+      explain_command(),  estimate_command(), plan_command(),      fit_command(),
+      rehearse_command(), diff_command(),     shape_command(),     mesh_command(),
+      devices_command(),  run_command(),      cause_command(),     list_command(),
+      inputs_command(),   hlo_command(),      completion_command()};
+  if (!words.empty() && words.front() == completion_request) {
+    print(completions({words.begin() + 1, words.end()}, commands));
+    return exit_answered;
+  }
+  CLI::App parser("", "hbmfit");
   parser.set_version_flag("--version", fmt::format("hbmfit {}", version()));
   parser.require_subcommand(1);
   for (const Command& command : commands) {
-    CLI::App* const subparser = parser.add_subcommand(command.name, command.summary);
-    subparser->footer("Examples:\n" + command.examples);
+    CLI::App* const subparser = parser.add_subcommand(command.name);
     for (const Option& option : command.options) declare(*subparser, option);
   }
 
@@ -119,11 +103,14 @@ int run_main(std::vector<std::string> words) {
   }
   try {
     parser.parse(std::vector<std::string>(words.rbegin(), words.rend()));
-  } catch (const CLI::Success& request) {
-    std::ostringstream text;
-    const int status = parser.exit(request, text);
-    print(text.str());
-    return status;
+  } catch (const CLI::CallForVersion& request) {
+    print(fmt::format("{}\n", request.what()));
+    return exit_answered;
+  } catch (const CLI::CallForHelp&) {
+    const auto named = std::ranges::find(commands, name, &Command::name);
+    print(named == commands.end() ? main_help(commands, terminal_style())
+                                  : command_help(*named, terminal_style()));
+    return exit_answered;
   } catch (const CLI::ParseError& problem) {
     throw Error(fmt::format("{}; see hbmfit {} --help", problem.what(), name));
   }

@@ -1,5 +1,6 @@
 #include "report_options.h"
 
+#include <algorithm>
 #include <array>
 #include <filesystem>
 #include <fstream>
@@ -61,15 +62,29 @@ std::optional<std::size_t> top_of(const Arguments& arguments) {
   return *count;
 }
 
+Option output_option(std::string_view name) {
+  const std::vector<Option> options = with_report_options({});
+  return *std::ranges::find(options, name, &Option::name);
+}
+
 std::vector<Option> with_report_options(std::vector<Option> own) {
-  own.insert(own.end(),
-             {{"--by", "KEYS",
-               "Group by role, source, phase, shape or operation; several nest: phase,role"},
-              {"--top", "N", "How many buffers, or groups, to show"},
-              markdown_option(),
-              json_option(),
-              html_option(),
-              redact_option()});
+  const std::vector<Option> shared = {
+      {"--by", "role|source|phase|shape|operation,...",
+       "Group the buffers by these keys. Several keys nest, as in `phase,role`."},
+      {"--top", "N",
+       "Show this many buffers, groups, modules or dispatches. The default is 8, and all of them "
+       "in JSON."},
+      {"--json", "",
+       "Print the report as JSON. It has every finding and fix, where the text shows the first "
+       "few."},
+      {"--markdown", "", "Print Markdown, for an issue or a forum."},
+      {"--html", "FILE",
+       "Also write the report as one page that opens offline. With `-`, print only the page. A "
+       "file that is an input, or is not HTML, is never replaced."},
+      {"--redact", "",
+       "Take out names before you post the report. Home folders become `~`, user names `USER`, and "
+       "host names and addresses `HOST`. Other folder, file and variable names stay."}};
+  for (const Option& option : shared) own.emplace_back(option).group = "Output options";
   return own;
 }
 

@@ -19,19 +19,10 @@ Output output_of(const Arguments& arguments);
 
 std::optional<std::size_t> top_of(const Arguments& arguments);
 
-inline Option markdown_option() {
-  return {"--markdown", "", "Print Markdown, for an issue or a forum"};
-}
+// One of --by, --top, --markdown, --json, --html and --redact.
+Option output_option(std::string_view name);
 
-inline Option html_option() {
-  return {"--html", "FILE", "Also write one page that opens offline; - prints only the page"};
-}
-
-inline Option redact_option() {
-  return {"--redact", "", "Leave out user and host names and home folders, to post in public"};
-}
-
-// A command's own options, and then --by, --top, --markdown, --json, --html and --redact.
+// A command's own options, and then all of those.
 std::vector<Option> with_report_options(std::vector<Option> own);
 
 struct Presentation {

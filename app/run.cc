@@ -12,6 +12,7 @@
 #include "hbmfit/base/error.h"
 #include "hbmfit/base/secrets.h"
 #include "hbmfit/base/text.h"
+#include "job_options.h"
 #include "report_options.h"
 #include "terminal.h"
 
@@ -87,29 +88,44 @@ int run_job(const Arguments& arguments) {
 }  // namespace
 
 Command run_command() {
-  return {.name = "run",
-          .summary = "Run a job, and explain it if it fails",
-          .examples = R"(  hbmfit run -- python train.py --batch 64
+  return {
+      .name = "run",
+      .summary = "Run a job, and explain it if it runs out of memory.",
+      .details =
+          "The job keeps its input, output, signals and exit status, and goes on if hbmfit "
+          "crashes. The report goes to standard error once the job has ended. A job that succeeds "
+          "or is interrupted gets no report, unless you give `--dump`, `--json`, `--markdown` or "
+          "`--html`. The status is 127 or 126 if the job cannot start, and 0 becomes 2 if its "
+          "output or the report could not be written.\n"
+          "Meanwhile hbmfit samples the job's device memory and RAM, and the other processes on "
+          "its devices. JAX's pool hides growth inside it, so set "
+          "`XLA_PYTHON_CLIENT_PREALLOCATE=false` to see that.\n"
+          "Output passes through hbmfit, so a pager that reads its keys from standard error does "
+          "not get them. Send `SIGKILL` and `SIGSTOP` to the whole process group, as hbmfit cannot "
+          "pass them on.",
+      .examples = R"(  hbmfit run -- python train.py --batch 64
   hbmfit run --dump -- python train.py
-  hbmfit run --fit -- python train.py
-
-The job's input, output, signals and exit status are its own, but that lost output turns status 0
-into 2. The report goes to standard error.)",
-          .options = with_report_options(
-              {{.name = "COMMAND",
-                .value_name = "WORDS",
-                .help = "After --, the job and its arguments",
-                .many = true},
-               {"--fit", "", "Rewrite each JAX program that would not fit, as fit does"},
-               {"--dump", "", "Ask XLA for a dump, and explain that too"},
-               {"--framework", "F", "Word the advice for this framework, as in explain"},
-               {"--on", "HW", "The hardware, where neither the job nor the machine shows it"},
-               {"--memory", "SIZE", "What the job may use of each device: 24GiB"},
-               {"--mem-fraction", "F", "Its share of each device, if the job sets one: 0.9"},
-               {"--jax-version", "V", "The job's JAX, where its output does not show that"},
-               {"--module", "NAME", "Which module of the dump, if not the largest"},
-               {"--root", "DIR", "Read the devices and the cgroup from DIR/proc and DIR/sys"}}),
-          .run = run_job};
+  hbmfit run --fit -- python train.py)",
+      .options = with_report_options(
+          {{.name = "COMMAND",
+            .value_name = "COMMAND",
+            .help = "The job and its arguments.",
+            .many = true},
+           {"--fit", "",
+            "Rewrite each JAX program that is not sure to fit beside the arrays already on the "
+            "device, as `fit --keep-shardings` does. On a CPU, also give `--memory`. The job's "
+            "Python needs what `rehearse` needs."},
+           {"--dump", "",
+            "Have XLA dump its programs, and explain those too. They go to a new folder under "
+            "`TMPDIR`, which is yours to remove, unless `XLA_FLAGS` names one."},
+           {"--framework", "FRAMEWORK", "Word the advice for this framework, as in `explain`."},
+           {"--module", "NAME", "The module of the dump to explain. The default is the largest."},
+           {"--root", "DIR", "Read the devices and the cgroup from `DIR/proc` and `DIR/sys`."},
+           job_option("--on"),
+           job_option("--memory"),
+           job_option("--mem-fraction"),
+           job_option("--jax-version")}),
+      .run = run_job};
 }
 
 }  // namespace hbmfit::app

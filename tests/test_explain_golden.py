@@ -126,8 +126,3 @@ def test_a_remedy_that_fits_is_within_the_capacity(reports):
     for report in fitting:
         assert report["remedy"]["saves_bytes"] >= report["gap_bytes"]
         assert report["remedy"].get("total_bytes", 0) <= report["hardware"]["capacity_bytes"]
-
-
-def test_the_readme_shows_real_output(hbmfit):
-    root = GOLDEN.parent.parent
-    assert hbmfit("examples/train-step.log", cwd=root).stdout in (root / "README.md").read_text()

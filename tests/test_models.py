@@ -1,4 +1,4 @@
-"""`estimate` and `plan` for a model: the worked examples of docs/guide.md, and each setting."""
+"""`estimate` and `plan` for a model: worked examples, and each setting."""
 
 import json
 
@@ -275,3 +275,13 @@ def test_a_narrow_shard_of_the_embedding_is_not_taken_for_the_vocabulary(answer)
     )
     assert rows(report)["activations"] >= 80 * 8192 * 8192 * 2
     assert rows(report)["logits"] % (8192 * 128256) == 0
+
+
+def test_the_note_on_a_servers_cache_is_not_taken_for_a_secret(answer):
+    report = answer("estimate qwen3-0.6b --framework vllm --task serve --on h100")
+    (note,) = [own for own in report["notes"] if own.startswith("The cache can have")]
+    assert f"about {report['model']['cache_tokens']:,} tokens" in note
+
+
+def test_an_unknown_policy_gets_each_choice_once(hbmfit):
+    assert hbmfit("estimate", "gpt2", "--remat=x").stderr.endswith("; choose none, dots or full\n")

@@ -36,7 +36,7 @@ def test_an_installed_trainer_gets_the_command_that_rehearses_it(hbmfit, tmp_pat
     assert how.startswith(f"`hbmfit rehearse --on v5e-16 -- {sys.executable} -m {trainer}.")
     assert f"'my run.yml' {override} " in how
     usual = how.split("`")[1].partition(" -m ")[2].replace(f"'my run.yml' {override}", "config.yml")
-    assert f"`python -m {usual}`" in (ROOT / "docs" / "guide.md").read_text()
+    assert f"`python -m {usual}`" in (ROOT / "docs" / "guide" / "script.md").read_text()
 
 
 @pytest.mark.parametrize(

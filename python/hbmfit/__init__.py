@@ -1,7 +1,13 @@
-"""Why an XLA job ran out of memory, whether one will fit, and the cheapest change that makes it.
+"""Says why a job ran out of memory and whether one will fit, and rewrites it so that it does.
 
-`hbmfit.jax` and `hbmfit.torch_xla` work on those frameworks' own objects. Nothing else here imports
-a framework.
+Each function is the command of the same name, and its keywords are that command's options with `_`
+for `-`. A size is text or a number of bytes, and a mesh is text, a dict or a tuple. An option that
+may be repeated takes a list or a dict. Bad input raises `hbmfit.Error`, a `ValueError` with the
+command's message.
+
+A string is taken for a path if such a file exists, or if it is one word with a slash or an
+extension. Pass a `Path` or `bytes` to leave no doubt. Each call releases the GIL, and only
+`hbmfit.jax` and `hbmfit.torch_xla` import a framework.
 """
 
 import os

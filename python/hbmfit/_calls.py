@@ -52,11 +52,11 @@ def _text(given: Any) -> bytes:
 def explain(
     source: Input, /, *more: Input, model: PathLike | Sequence[PathLike] = (), **options: object
 ) -> Report:
-    """Why did it run out, or where does the memory go?
+    """Says why a job ran out of memory, or where its memory goes.
 
-    Each input is an exception, the text of a log or a program, the path of a file or a dump folder,
-    or JAX's `Lowered` or `Compiled`. Several make one report. `model` is the job's model, alone or
-    with its overrides. The other keywords are the options of `hbmfit explain`: `on="v4-8"`.
+    Each input is an exception, the text of a log or a program, the path of a file or a folder, or
+    JAX's `Lowered` or `Compiled`. Several inputs make one report. `model` is the job's model, or a
+    list of it and its overrides.
     """
     inputs = (source, *more)
     is_stage = any(_stages.is_lowered(given) or _stages.is_compiled(given) for given in inputs)
@@ -99,21 +99,25 @@ def _weigh(job: Sequence[Any], options: Mapping[str, object], *, search: bool) -
 
 
 def estimate(job: PathLike | _stages.Stage, /, *overrides: PathLike, **options: object) -> Report:
-    """Will it fit as it is set up?
+    """Says whether a program or a model will fit, as it is set up.
 
     `job` is a model's name or path, a lowered program's path or text, or JAX's `Lowered` or
-    `Compiled`. The keywords are the options of `hbmfit estimate`: `on="v5e-16", mesh={"fsdp": 16},
-    grad_accum=4, verify=True`.
+    `Compiled`. An example is `estimate("llama3-8b", on="v5e-16", mesh={"fsdp": 16}, grad_accum=4)`.
     """
     return _weigh((job, *overrides), options, search=False)
 
 
 def plan(job: PathLike | _stages.Stage, /, *overrides: PathLike, **options: object) -> Report:
-    """The fastest set-ups that fit. As `estimate`: what is given is pinned, the rest searched."""
+    """Finds the fastest set-ups that fit, and keeps what the options give.
+
+    It takes the same jobs as `estimate`, except a `Compiled`.
+    """
     return _weigh((job, *overrides), options, search=True)
 
 
 class Fit(NamedTuple):
+    """What `fit` returns: the new program, as StableHLO text, and the report on it."""
+
     program: str  # StableHLO, with the same arguments and results
     report: Report  # about that program; its `rewriting` says what was changed
 
@@ -121,10 +125,9 @@ class Fit(NamedTuple):
 def fit(
     program: PathLike | bytes | _stages.Stage, /, *, leanest: bool = False, **options: object
 ) -> Fit:
-    """The fastest version of a program that fits, or else the leanest.
+    """Rewrites a program as the fastest version that fits, or else the one that needs least.
 
-    `program` is StableHLO: its path, its text, or JAX's `Lowered`. The keywords are the options of
-    `hbmfit fit`. No file is written.
+    `program` is StableHLO: its path, its text, or JAX's `Lowered`. No file is written.
     """
     if _stages.is_compiled(program):
         raise _core.Error("a compiled program cannot be changed; give `fit` the Lowered")
@@ -139,7 +142,7 @@ def fit(
 def diff(
     before: PathLike, after: PathLike, /, *, module: str | None = None, budget: Size | None = None
 ) -> DiffReport:
-    """What grew or shrank between two compiled programs, each a file or a dump folder?"""
+    """Says what grew or shrank between two programs, each a file or a dump folder."""
     allowed = None if budget is None else size_word(budget)
     return wrapped(DiffReport, _core.diff(_path(before), _path(after), module, allowed))
 
@@ -154,9 +157,10 @@ def shape(
     mesh: Axes | None = None,
     spec: object = None,
 ) -> ShapeReport:
-    """How large is this array, padded and on each device?
+    """Says how large an array is, with its padding and on each device.
 
-    `array` is text such as "bf16[8,4096,3]", sizes with a `dtype`, or has a shape and a dtype.
+    `array` is text such as "bf16[8,4096,3]", a tuple of sizes with a `dtype`, or any object that
+    has a shape and a dtype.
     """
     if hasattr(array, "shape"):
         array, dtype = shape_text(array.dtype if dtype is None else dtype, array.shape), None
@@ -174,14 +178,14 @@ def mesh(
     dcn: Axes | None = None,
     slices: int | None = None,
 ) -> MeshReport:
-    """Which device goes where, and what will JAX do?"""
+    """Says whether JAX accepts a mesh, and which device should go where."""
     chips = topology if topology is None else word(topology).replace(",", "x")
     placed = _core.mesh(on, word(mesh), chips, word_or_none(dcn), word_or_none(slices))
     return wrapped(MeshReport, placed)
 
 
 def devices(paste: PathLike | bytes | None = None, /) -> DevicesReport:
-    """Who holds the memory: on this machine, or in a listing such as nvidia-smi's."""
+    """Says who holds the memory, on this machine or in a listing such as nvidia-smi's."""
     if paste is None:
         return wrapped(DevicesReport, _core.devices())
     if _is_path(paste):

@@ -75,10 +75,11 @@ def _start_fitting(options: dict[str, object]) -> None:
 
 
 def install(*, fit: bool = False, on: str | None = None, memory: Size | None = None) -> None:
-    """Explains every uncaught out-of-memory error, in any thread or notebook cell, from now on.
+    """From now on, explains each uncaught out-of-memory error under its traceback.
 
-    With `fit`, each JAX program that is compiled from now on, and would not fit beside what is
-    resident, is rewritten first. `on` and `memory` override what the devices report.
+    It works in any thread or notebook cell. The exception is untouched, and earlier hooks still
+    run. With `fit`, JAX programs are also rewritten as `hbmfit run --fit` rewrites them, and `on`
+    and `memory` then replace what the devices report.
     """
     if fit:
         _start_fitting({"on": on, "memory": memory})
@@ -96,15 +97,17 @@ def install(*, fit: bool = False, on: str | None = None, memory: Size | None = N
 
 
 def uninstall() -> None:
+    """Undoes `install`."""
     for steps in (_undo_fitting, _undo):
         while steps:
             steps.pop()()
 
 
 def load_ipython_extension(_shell: object) -> None:
-    """For `%load_ext hbmfit`."""
+    """Makes `%load_ext hbmfit` call `install`."""
     install()
 
 
 def unload_ipython_extension(_shell: object) -> None:
+    """Makes `%unload_ext hbmfit` call `uninstall`."""
     uninstall()

@@ -6,7 +6,7 @@ from ._words import bytes_text
 
 
 class DoesNotFitError(Error):
-    """Nothing that `fit` can apply is enough. `report` is about its best attempt."""
+    """Raised when nothing that `fit` can do is enough. Its `report` is on the best attempt."""
 
     def __init__(self, message: str, report: Report) -> None:
         super().__init__(message)

@@ -53,15 +53,16 @@ class _Answer(Generic[Core]):
     _native: Core = field(compare=False)
 
     def to_text(self, *, width: int = WIDTH, colour: bool = False) -> str:
+        """The text that the command prints, which `print` also shows."""
         native: Any = self._native
         return decoded(native.text(colour, width))
 
     def to_json(self) -> str:
-        """As the command prints it with --json."""
+        """The JSON that the command prints with `--json`."""
         return decoded(self._native.json())
 
     def to_dict(self) -> dict[str, Any]:
-        """The JSON, parsed. It has a few keys that are not attributes."""
+        """That JSON, parsed. It has a few keys that are not attributes."""
         parsed: dict[str, Any] = json.loads(self._native.json())
         return parsed
 
@@ -74,7 +75,11 @@ class _Answer(Generic[Core]):
 
 @dataclass(frozen=True, repr=False)
 class Report(_Answer[_core.Report]):
-    """The answer of `explain`, `estimate`, `plan` or `fit`."""
+    """The answer of `explain`, `estimate`, `plan` or `fit`.
+
+    Its attributes are the main keys of the JSON report, with the types in `hbmfit.records`. What is
+    unknown is None, or an empty list. In a notebook, a report draws itself as a page.
+    """
 
     verdict: records.Verdict
     failure: str
@@ -104,7 +109,7 @@ class Report(_Answer[_core.Report]):
 
     @property
     def fits(self) -> bool:
-        """Surely: an estimate that is too close to call does not."""
+        """Whether the job is sure to fit. It is false if that is too close to call."""
         return self.verdict == "fits"
 
     def to_text(
@@ -115,18 +120,19 @@ class Report(_Answer[_core.Report]):
         top: int | None = None,
         by: str | None = None,
     ) -> str:
-        """`by` groups by role, source, phase, shape or operation; several nest: "phase,role"."""
+        """The text that the command prints. `top` and `by` are its `--top` and `--by`."""
         return decoded(self._native.text(colour, width, top, by))
 
     def to_markdown(self, *, top: int | None = None, by: str | None = None) -> str:
+        """The same as Markdown."""
         return decoded(self._native.markdown(top, by))
 
     def to_html(self) -> str:
-        """One whole document, which loads nothing."""
+        """The page that `--html` writes."""
         return decoded(self._native.html())
 
     def redacted(self) -> "Report":
-        """Without user names, host names and home folders."""
+        """A copy without user names, host names and home folders."""
         return wrapped(Report, self._native.redacted())
 
     def _repr_html_(self) -> str:
@@ -135,6 +141,8 @@ class Report(_Answer[_core.Report]):
 
 @dataclass(frozen=True, repr=False)
 class DiffReport(_Answer[_core.DiffReport]):
+    """The answer of `diff`. Its attributes are the main keys of that command's JSON."""
+
     before: records.Module
     after: records.Module
     change_bytes: int
@@ -157,6 +165,8 @@ class DiffReport(_Answer[_core.DiffReport]):
 
 @dataclass(frozen=True, repr=False)
 class MeshReport(_Answer[_core.MeshReport]):
+    """The answer of `mesh`. Its attributes are the main keys of that command's JSON."""
+
     hardware: records.MeshHardware
     shape: list[int]
     axes: list[records.MeshAxis]
@@ -173,6 +183,8 @@ class MeshReport(_Answer[_core.MeshReport]):
 
 @dataclass(frozen=True, repr=False)
 class ShapeReport(_Answer[_core.ShapeReport]):
+    """The answer of `shape`. Its attributes are the main keys of that command's JSON."""
+
     shape: str
     basis: records.Basis
     bytes: int  # with padding
@@ -184,6 +196,8 @@ class ShapeReport(_Answer[_core.ShapeReport]):
 
 @dataclass(frozen=True, repr=False)
 class DevicesReport(_Answer[_core.DevicesReport]):
+    """The answer of `devices`. Its attributes are the main keys of that command's JSON."""
+
     devices: list[records.Device]
     processes: list[records.Process]
     notes: list[str]

@@ -1,6 +1,5 @@
-"""Runs the guide from top to bottom on a real JAX job, and follows the manual's links."""
+"""Does what the README and the guide say, with nothing but examples/, and follows every link."""
 
-import json
 import os
 import re
 import shutil
@@ -9,56 +8,17 @@ import sys
 from pathlib import Path
 
 import manual
-import pastes
 import pytest
 from manual import ROOT
 
+# PyTorch has an environment of its own, in which test_torch_xla.py runs that page.
+RUN_HERE = [
+    manual.README,
+    *sorted({*manual.GUIDE.glob("*.md")} - {manual.GUIDE / "pytorch-xla.md"}),
+]
 COMMAND = Path(os.environ.get("HBMFIT", ROOT / "build" / "hbmfit"))
-TRAIN = """
-import jax
-import jax.numpy as jnp
-from jax.sharding import NamedSharding, PartitionSpec as P
-
-jax.config.update("jax_num_cpu_devices", 8)
-mesh = jax.make_mesh((4, 2), ("fsdp", "tensor"), axis_types=(jax.sharding.AxisType.Auto,) * 2)
-
-def loss(state, batch):
-    return jnp.mean((jnp.tanh(batch["x"] @ state["up"]) @ state["down"]) ** 2)
-
-def step(state, batch):
-    value, grads = jax.value_and_grad(loss)(state, batch)
-    return jax.tree.map(lambda weight, grad: weight - 0.1 * grad, state, grads), value
-
-def init():
-    return {"up": jnp.ones((128, 512)), "down": jnp.ones((512, 128))}
-
-state = jax.device_put(init(), NamedSharding(mesh, P("fsdp", "tensor")))
-batch = jax.device_put({"x": jnp.ones((32, 128))}, NamedSharding(mesh, P("fsdp")))
-batches = [batch] * 3
-if __name__ == "__main__":
-    print("loss", jax.jit(step)(state, batch)[1])
-"""
-PREAMBLE = "from pathlib import Path\nimport hbmfit.jax\nfrom train import *\n"
-MODEL = """
-func.func @main(%x: tensor<?x256xf32>, %scale: tensor<f16>) -> (tensor<?x256xf32>, tensor<f16>) {
-  %0 = stablehlo.add %x, %x : tensor<?x256xf32>
-  %1 = stablehlo.add %scale, %scale : tensor<f16>
-  return %0, %1 : tensor<?x256xf32>, tensor<f16>
-}
-"""
-
-
-@pytest.fixture
-def folder(tmp_path):
-    """With the files that the guide takes its reader to have."""
-    shutil.copy(ROOT / "examples" / "train-step.log", tmp_path / "train.log")
-    shutil.copy(ROOT / "tests" / "golden" / "iree-load.log", tmp_path / "run.log")
-    shutil.copy(ROOT / "examples" / "attention.mlir", tmp_path)
-    (tmp_path / "train.py").write_text(TRAIN)
-    (tmp_path / "model.mlir").write_text(MODEL)
-    (tmp_path / "smi.txt").write_text(pastes.nvidia_smi((9000, [(5012, "python", 8192)])))
-    (tmp_path / "base.yml").write_text("model_name: default\nmax_target_length: 2048\n")
-    return tmp_path
+MOST_WORDS = 14_000
+END_OF_BLOCK = "\f"
 
 
 def shell(script, folder):
@@ -66,7 +26,7 @@ def shell(script, folder):
     return subprocess.run(
         ["bash", "-e", "-o", "pipefail", "-c", script],
         cwd=folder,
-        env=os.environ | {"PATH": path},
+        env=os.environ | {"PATH": path, "PYTHONPATH": str(ROOT / "build" / "python")},
         capture_output=True,
         encoding="utf-8",
         timeout=300,
@@ -74,41 +34,80 @@ def shell(script, folder):
     )
 
 
-def test_the_guides_examples_run(python, folder):
-    for language, text in manual.examples("sh", "console", "python"):
-        if language == "console":
-            command, _, printed = text.partition("\n")
-            assert shell(command.removeprefix("$ "), folder).stdout == printed
-        elif language == "sh" or not manual.needs_torch(text):
-            is_shell = language == "sh"
-            result = shell(text, folder) if is_shell else python("-c", PREAMBLE + text, cwd=folder)
-            assert result.returncode == 0, text + result.stderr
-    assert json.loads((folder / "main.json").read_text())["modules"][0]["name"] == "jit_step"
+def output_of(script, folder):
+    result = shell(script, folder)
+    assert result.returncode == 0, script + result.stderr
+    return result.stdout
 
 
-def test_the_cpp_example_is_the_one_that_is_built():
-    assert manual.examples("cpp") == [("cpp", (ROOT / "examples" / "cpp" / "why.cc").read_text())]
+def opening(printed, shown):
+    """A page shows the first paragraphs of an output."""
+    paragraphs = printed.rstrip("\n").split("\n\n")
+    return "\n\n".join(paragraphs[: shown.count("\n\n") + 1]) + "\n"
+
+
+def as_it_runs(page, folder):
+    """The page's text, with today's output in each `console` block, and in each `text` block
+    what the Python block before it printed. Its Python is one script, which is run first."""
+    text = page.read_text()
+    code = [block for language, block in manual.FENCE.findall(text) if language == "python"]
+    (folder / "page.py").write_text(f"print({END_OF_BLOCK!r}, end='')\n".join(code))
+    outputs = iter(output_of("python page.py", folder).split(END_OF_BLOCK))
+    printed = None
+
+    def run(match):
+        nonlocal printed
+        language, block = match.groups()
+        if language == "python":
+            printed = next(outputs)
+        elif language == "text":
+            block = opening(printed, block)
+        elif language == "sh":
+            output_of(block, folder)
+        elif language == "console":
+            command, _, shown = block.partition("\n")
+            block = f"{command}\n{opening(shell(command.removeprefix('$ '), folder).stdout, shown)}"
+        else:
+            assert language == "shell", "only lines that install may be left unrun"
+        return f"```{language}\n{block}```"
+
+    return manual.FENCE.sub(run, text)
+
+
+@pytest.mark.parametrize("page", RUN_HERE, ids=lambda page: page.name)
+def test_the_page_runs_and_shows_real_output(page, tmp_path, request, require_namespaces):
+    if "$ hbmfit rehearse" in page.read_text():
+        require_namespaces()
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    text = as_it_runs(page, tmp_path)
+    if request.config.getoption("--update-golden"):
+        page.write_text(text)
+    assert text == page.read_text(), "if the new output is right, run with --update-golden"
 
 
 def anchors_of(page):
     headings = re.findall(r"^#+ (.*)", manual.FENCE.sub("", page.read_text()), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+    return {*map(manual.anchor_of, headings)}
+
+
+def links_of(page):
+    prose = manual.FENCE.sub("", page.read_text())
+    for link in re.findall(r"\]\((?!https?:)([^) ]+)\)", prose):
+        name, _, anchor = link.partition("#")
+        yield (page.parent / name).resolve() if name else page, anchor
 
 
 @pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
-    for link in re.findall(r"\]\((?!https?:)([^) ]+)\)", manual.FENCE.sub("", page.read_text())):
-        name, _, anchor = link.partition("#")
-        target = page.parent / name if name else page
-        assert target.exists(), link
-        assert not anchor or anchor in anchors_of(target), link
+    for target, anchor in links_of(page):
+        assert target.exists()
+        assert not anchor or anchor in anchors_of(target), (target, anchor)
 
 
-def test_the_reference_has_every_option(hbmfit):
-    reference = (ROOT / "docs" / "reference.md").read_text()
-    commands = ["explain", "estimate", "plan", "fit", "diff", "shape", "mesh"]
-    commands += ["devices", "inputs", "run", "rehearse"]
-    helps = "".join(hbmfit(command, "--help").stdout for command in commands)
-    options = set(re.findall(r"^ +(?:-\w,\s?)?(--[a-z-]+)", helps, re.MULTILINE))
-    assert len(options) > 30
-    assert [option for option in sorted(options) if option not in reference] == []
+def test_the_readme_leads_to_every_page():
+    assert {*manual.PAGES} - {target for target, _ in links_of(manual.README)} == {manual.README}
+
+
+def test_the_manual_is_short():
+    written = {*manual.PAGES} - {manual.REFERENCE, ROOT / "CHANGELOG.md"}
+    assert sum(len(page.read_text().split()) for page in written) <= MOST_WORDS

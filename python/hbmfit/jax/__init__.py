@@ -1,4 +1,9 @@
-"""Estimates, plans and fixes for JAX functions. See docs/reference.md."""
+"""Fits, estimates and watches JAX functions. It needs JAX 0.6 or later.
+
+Example arguments are trees of arrays or of `jax.ShapeDtypeStruct`. Without `on`, the hardware is
+the job's own, with the memory that its devices report. `jax_version` is by default the installed
+release.
+"""
 
 from .._versions import require_jax
 

@@ -69,12 +69,16 @@ def _degrees(function: Callable[..., Any], batch: Sequence[Any], steps: int) -> 
 def accumulate(
     loss: Callable[..., Any], steps: int, *, batch_argnums: int | Sequence[int] | None = None
 ) -> Callable[..., tuple[Any, Any]]:
-    """As `jax.value_and_grad(loss)`, but working through the batch in `steps` equal parts.
+    """Acts as `jax.value_and_grad(loss)`, but works through the batch in `steps` equal parts.
 
-    The batch is the leading dimension of `batch_argnums`, by default of all arguments but the
-    first. The results are the whole batch's, up to rounding. Unless the traced program shows that,
-    as it does for a mean or a sum over examples that are independent, the call raises an Error
-    with the line that couples them.
+    The batch is the leading dimension of `batch_argnums`, which are by default all arguments but
+    the first. Scalars and single keys are not split.
+
+    The results are those of the whole batch, up to rounding, so the loss must be a mean or a sum
+    over independent examples. Otherwise the call raises `hbmfit.Error` with the line that is in the
+    way. That happens for a masked mean, batch statistics, pairs of examples, random bits for the
+    whole batch, a sum beside a mean or a weight decay, and a `shard_map`, `while_loop`, kernel or
+    callback on the batch. `fit` has no such limit.
     """
     if steps < 1:
         raise Error(f"steps={steps}: expected a whole number from 1 up")

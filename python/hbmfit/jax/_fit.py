@@ -77,21 +77,27 @@ def fit(
     cache: bool | str | os.PathLike[str] = True,
     **keywords: Any,
 ) -> Fitted | Callable[[Callable[..., Any]], Fitted]:
-    """`fn`, jitted as the fastest version that fits: sharded, and rewritten if need be.
+    """Returns `fn`, jitted as the fastest version that fits: sharded, and rewritten if need be.
 
-    The result gives what `fn` gives, but for the order of sums. It deletes only the arguments that
-    `donate_argnums`, `donate_argnames` or the function's own `jit` give up. With example arguments,
-    or their shapes, it is fitted now; and otherwise at its first call for each set of shapes.
-    Without `fn`, this gives a decorator.
+    The results are the same but for the order of sums. Given example arguments, `fn` is fitted now.
+    Otherwise it is fitted at its first call for each set of shapes, and without `fn` this is a
+    decorator. It raises `DoesNotFitError` if nothing is enough, and warns if that is too close to
+    call. If `on` is a kind with no count, more devices are the last resort.
 
-    `leanest` asks for the least memory, at almost any cost in time. `verify` lets XLA's compiler
-    confirm the result, and is by default whether it is for this job's own devices. With `loss`, the
-    result is as `jax.value_and_grad(fn, has_aux=has_aux)`. `cache` is a folder for the plans, or
-    False.
+    `leanest` asks for the least memory at almost any cost in time, and needs no `on`. `verify` has
+    XLA confirm the result, and is on by default for the job's own devices. With `loss`, the result
+    acts as `jax.value_and_grad(fn, has_aux=has_aux)`; leave room for the optimizer's state with
+    `memory=`. The other keywords are options of `hbmfit plan`, or example arguments of `fn`.
 
-    The other keywords are arguments of `fn`, or those of `hbmfit.plan`; `on` is by default the
-    hardware of this job. Raises DoesNotFitError if nothing is enough, and warns if it is too close
-    to call.
+    A call deletes only what `donate_argnums`, `donate_argnames` or the function's own `jit` gives
+    up. The static arguments and shardings of `jax.jit`, `nnx.jit` and `eqx.filter_jit` are kept,
+    but layouts and `device=` are refused. Strings, functions, booleans and the numbers in an
+    Equinox module are always static. Arguments on Explicit axes keep their shardings if those fit,
+    and otherwise the function runs under `auto_axes`.
+
+    `cache` is a folder for up to 1 GiB of plans, or False. The default is `$HBMFIT_CACHE_DIR`,
+    where an empty value means none, or else `hbmfit` in `$XDG_CACHE_HOME` or `~/.cache`. Every host
+    of a job must make the same call, as they agree on one plan.
     """
     if not isinstance(cache, bool | str | os.PathLike):
         raise TypeError(
@@ -110,7 +116,7 @@ def fit(
         _require_valid(request)
         result = Fitted(fn, own, request)
         if args or kwargs:
-            result.prepare(args, kwargs)
+            result._prepare(args, kwargs)
         return result
 
     return fitted if fn is None else fitted(fn)

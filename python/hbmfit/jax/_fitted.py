@@ -65,7 +65,12 @@ def _callers_level() -> int:
 
 
 class Fitted:
-    """Call it as you would the original. Its attributes are of the shapes that it took last."""
+    """What `fit` returns. Call it as you would the original, and print it to see the edits.
+
+    Its attributes describe the shapes that it took last. It may be called inside `jit`, but `grad`
+    and `vmap` of it get the function as you wrote it. If it was fitted for more devices than the
+    job has, it cannot be called.
+    """
 
     def __init__(self, fn: Callable[..., Any], own: OwnJit, request: Request) -> None:
         self.__name__, self.__doc__ = name_of(fn), fn.__doc__
@@ -104,7 +109,7 @@ class Fitted:
             warnings.warn("\n".join(self._lines(outcome)), stacklevel=_callers_level())
         return outcome
 
-    def prepare(
+    def _prepare(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[Outcome, tuple[Any, ...], tuple[Any, ...]]:
         """Fits such a call, unless that is done. Also gives its arguments, and their arrays."""
@@ -121,18 +126,20 @@ class Fitted:
         return outcome, given, arrays
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        outcome, given, arrays = self.prepare(args, kwargs)
+        outcome, given, arrays = self._prepare(args, kwargs)
         return outcome.pure.finish(given, outcome.variant(arrays))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Any:
-        outcome, _, arrays = self.prepare(args, kwargs)
+        """Traces the fitted program, as the method of `jax.jit` does."""
+        outcome, _, arrays = self._prepare(args, kwargs)
         return outcome.variant.trace(arrays)
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Any:
-        outcome, _, arrays = self.prepare(args, kwargs)
+        """Lowers the fitted program, as the method of `jax.jit` does."""
+        outcome, _, arrays = self._prepare(args, kwargs)
         return outcome.variant.lower(arrays)
 
     @property
@@ -143,31 +150,32 @@ class Fitted:
 
     @property
     def report(self) -> Report:
-        """About the program that runs. Its `rewriting` has the edits, if any was looked for."""
+        """The report on the program that runs. Its `rewriting` has the edits."""
         return self._outcome.report
 
     @property
     def mesh(self) -> Any:
-        """It is abstract, if this job has too few devices."""
+        """The mesh that it runs on, which is abstract if this job has too few devices."""
         return self._outcome.variant.mesh
 
     @property
     def in_specs(self) -> tuple[Any, ...]:
+        """The `PartitionSpec`s of the arguments."""
         return self._outcome.variant.in_specs
 
     @property
     def in_shardings(self) -> Any:
-        """Give these as `out_shardings` to the function that makes the state."""
+        """The arguments' shardings. Give the state's as `out_shardings` where it is made."""
         return self._outcome.variant.in_shardings
 
     @property
     def donate_argnums(self) -> tuple[int, ...]:
-        """Those that the caller gave up, and no others."""
+        """The arguments that a call deletes."""
         return self._outcome.variant.donate_argnums
 
     @property
     def unapplied(self) -> list[str]:
-        """What the plan has, or would help, and this function lacks."""
+        """Changes that would help and that only you can make, such as donating more."""
         return self._outcome.unapplied
 
     def _lines(self, outcome: Outcome) -> list[str]:

@@ -128,11 +128,10 @@ def with_hardware(options: Mapping[str, object]) -> dict[str, object]:
 
 
 def estimate(fn: Callable[..., Any] | Any, /, *args: Any, **options: object) -> Report:
-    """Will `fn(*args)` fit? Nothing is run, nor compiled without `verify=True`.
+    """Says whether `fn(*args)` will fit. Nothing is run, or compiled unless `verify=True`.
 
-    `fn` is a function, jitted or not, a `Lowered` or a `Compiled`. The arguments are arrays or
-    `jax.ShapeDtypeStruct`s. The keywords are those of `hbmfit.estimate`; `on` is by default the
-    hardware of this job.
+    `fn` is a function, jitted or not, a `Lowered` or a `Compiled`. The keywords are the options of
+    `hbmfit estimate`.
     """
     options = with_hardware(options)
     if isinstance(fn, jax.stages.Compiled):
@@ -141,6 +140,9 @@ def estimate(fn: Callable[..., Any] | Any, /, *args: Any, **options: object) -> 
 
 
 def plan(fn: Callable[..., Any] | Any, /, *args: Any, **options: object) -> Report:
-    """The fastest ways to make `fn(*args)` fit; without `on`, the smallest slice of each kind."""
+    """Finds the fastest ways to make `fn(*args)` fit, as `hbmfit plan` does.
+
+    Without `on`, it finds the smallest slice of each kind of hardware.
+    """
     lowered = lower(fn, args, platform_of(options.get("on")))
     return weigh(lowered, name_of(fn), options, search=True)

@@ -43,10 +43,10 @@ def capacity_of(devices: Sequence[Any]) -> int | None:
 
 
 def make_mesh(axes: Axes, *, on: str | None = None, devices: Sequence[Any] | None = None) -> Any:
-    """A `jax.sharding.Mesh` with the devices where `hbmfit mesh` puts them.
+    """Returns a `jax.sharding.Mesh` with Auto axes, in the order that `hbmfit mesh` gives.
 
-    `axes` has the busiest last, and one size may be -1: `{"data": -1, "tensor": 4}`. The devices
-    are by default all of this job's; `on` says what they are, or stand in for.
+    List the busiest axis last. One size may be -1, as in `{"data": -1, "tensor": 4}`. The devices
+    are by default all of this job's, and `on` says what hardware they stand in for.
     """
     ranked = sorted(jax.devices() if devices is None else devices, key=lambda device: device.id)
     if not ranked:
@@ -66,9 +66,9 @@ def make_mesh(axes: Axes, *, on: str | None = None, devices: Sequence[Any] | Non
 
 
 def abstract_mesh(axes: Axes, *, on: str | None = None) -> Any:
-    """A mesh of any size with no devices, for the shardings of abstract arguments.
+    """Returns a mesh with Auto axes and no devices, for the shardings of abstract arguments.
 
-    With `on`, one size may be -1.
+    With `on`, one size may be -1. In JAX 0.6, a bare `PartitionSpec` cannot refer to this mesh.
     """
     if on is None:
         count = 1

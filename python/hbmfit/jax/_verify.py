@@ -23,7 +23,12 @@ SIZES = ("argument_bytes", "output_bytes", "alias_bytes", "temp_bytes", "total_b
 
 @dataclass(frozen=True, repr=False)
 class Verification:
-    """Bytes on one device, as estimated and as compiled."""
+    """What `verify` returns.
+
+    `sizes` has the compiler's figures for one device, and `source` says where they are from.
+    `compiled` is the report on the compiler's dump, or on its refusal of a program that is too
+    large.
+    """
 
     estimate: Report
     compiled: Report | None  # of the compiler's dump, or of its refusal
@@ -32,7 +37,7 @@ class Verification:
 
     @property
     def error(self) -> float | None:
-        """The estimate's total over the compiler's, less 1."""
+        """The estimate's total divided by the compiler's, less 1."""
         total = self.sizes["total_bytes"]
         return (
             self.estimate.memory.total_bytes / total - 1 if self.estimate.memory and total else None
@@ -40,6 +45,7 @@ class Verification:
 
     @property
     def in_range(self) -> bool:
+        """Whether the compiler's total lies in the estimate's range."""
         memory, total = self.estimate.memory, self.sizes["total_bytes"]
         return bool(memory and total is not None and memory.low_bytes <= total <= memory.high_bytes)
 
@@ -135,7 +141,9 @@ def _compared(estimate: Report, answer: Mapping[str, Any], options: dict[str, An
 def verify(fn: Callable[..., Any], /, *args: Any, **options: object) -> Verification:
     """Compiles `fn(*args)` with XLA, without running it, and compares that with the estimate.
 
-    `on` is by default the hardware of this job. For absent devices, a child process compiles it.
+    For the job's own devices it compiles in this process, so kernels that the job has registered
+    are known. For absent devices it works as `--verify` does; put the shardings on the arguments
+    then, and not in `jax.jit`.
     """
     changes = [name for name in options if name not in ("on", "slices", "memory", "mem_fraction")]
     if changes:

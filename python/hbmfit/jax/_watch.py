@@ -20,7 +20,7 @@ _Key = tuple[str, str | None, int]  # the first three members of a Group
 
 @dataclass(frozen=True)
 class Group:
-    """Live arrays of one shape, made at one line."""
+    """Live arrays of one shape that were made at one line. `growth` is in arrays a step."""
 
     shape: str
     origin: str | None  # "train.py:40", if JAX recorded it
@@ -51,7 +51,7 @@ def _census() -> Counter[_Key]:
 
 
 class Watch:
-    """Call `step()` at the same point of each step, and print it. It keeps no array alive."""
+    """What `watch` returns. Print it to see what grows. It keeps no array alive."""
 
     def __init__(self) -> None:
         self.steps = 0
@@ -60,6 +60,10 @@ class Watch:
         self._runs: dict[_Key, tuple[int, int, int]] = {}
 
     def step(self) -> None:
+        """Counts the live arrays. Call it at the same point of each step.
+
+        It collects garbage and visits every array, so take it out once you have found the leak.
+        """
         before, self._counts = self._counts, _census()
         self.steps += 1
         runs = {}
@@ -73,7 +77,7 @@ class Watch:
 
     @property
     def groups(self) -> list[Group]:
-        """As of the last step; the largest first."""
+        """The live arrays at the last step, by shape and source line, largest first."""
         groups = []
         for key, count in self._counts.items():
             start, first, rises = self._runs.get(key, (0, count, 0))
@@ -84,7 +88,7 @@ class Watch:
 
     @property
     def growing(self) -> list[Group]:
-        """Those that rose at least twice and have not shrunk since; the fastest first."""
+        """The groups that grew at least twice and have not shrunk since, fastest first."""
         rising = (group for group in self.groups if group.growth > 0)
         return sorted(rising, key=lambda group: -group.growth * group.bytes_each)
 
@@ -113,5 +117,5 @@ class Watch:
 
 
 def watch() -> Watch:
-    """Groups the live arrays by shape and origin, and follows them from step to step."""
+    """Starts to follow the live arrays from step to step, to find those that pile up."""
     return Watch()

@@ -80,6 +80,9 @@ Bytes undonated_state(const Case& c) {
   return returned > 0.7 && returned < 1.1 && fresh > *program->outputs / 4 ? fresh : Bytes{};
 }
 
+// High from a third of the need, medium from an eighth or from half the gap, and low from 2.5%.
+// Bytes that are only presumed never give high confidence alone. A small program that fails at run
+// time is not blamed, since the memory went elsewhere.
 std::optional<Confidence> weigh(const Case& c, Bytes bytes, Bytes known) {
   if (!is_about_device_memory(c) || c.profile.modest) return std::nullopt;
   const Profile& profile = c.profile;

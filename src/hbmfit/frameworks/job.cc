@@ -102,7 +102,8 @@ Remat parse_remat(std::string_view text, const Habits& habits) {
                               &habits_of(Framework::levanter)}) {
     for (const Remat& policy : owner->policies) {
       if (policy.name == name) return policy;
-      if (owner == &habits) names.push_back(policy.name);
+      if (owner == &habits && std::ranges::count(names, policy.name) == 0)
+        names.push_back(policy.name);
     }
   }
   if (!contains(name, ",") && std::ranges::count(activation_names(), name) == 0)

@@ -79,6 +79,9 @@ AxisLinks links_between_hosts(std::int64_t host_devices, const std::vector<Devic
 }
 
 // One pass over a TPU's links: a gather, a scatter or an exchange.
+// A gather of V bytes over n chips takes V (n - 1) / (n w L), where w is one link's speed and L is
+// link_count(). An exchange takes as long as the bytes that cross the narrowest cut. Only bandwidth
+// and hops count, so two orders with the same groups get the same time.
 double grid_seconds(const Device& device, const AxisLinks& links, bool exchange, double bytes) {
   if (links.spans.empty()) {  // the speed between two cores is unpublished; memory's bounds it
     return bytes * others(links.local) / (exchange ? real(links.local) : 1) / device.memory_speed;

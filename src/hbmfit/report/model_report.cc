@@ -91,7 +91,7 @@ void note_cache(const PlacedRun& run, const Trial& trial, Report& report) {
   std::string note =
       requests > 0
           ? fmt::format(
-                "The cache can have {} of each device, at {} a token: about {} tokens. That "
+                "The cache can have {} of each device, at {} a token, so about {} tokens. That "
                 "is sure to hold {} of {} tokens at once, and the table counts {}.",
                 to_string(room), to_string(scale(Bytes{1}, per_token)), with_commas(tokens * ways),
                 count_of(requests, "request"), with_commas(s.seq), round_up(s.batch, ways))

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import importlib.util
 import os
-import re
 import subprocess
 from types import SimpleNamespace
 
@@ -348,17 +347,12 @@ def test_the_example_fits_a_step(python, root):
     assert losses[-1] < losses[0]
 
 
-def test_the_readme_opens_with_the_examples_figures(python, root):
+def test_the_example_fits_a_long_context(python, root):
     result = python(root / "examples/long_context.py")
     assert result.returncode == 0, result.stderr
-    before, after = re.search(
-        r"needed about (.*?)\. Rewritten, it needs about (.*?) \(", result.stdout
-    ).groups()
-    assert "it fits" in result.stdout
-    if jax.__version__ == "0.12.1":  # another release lowers it otherwise
-        readme = (root / "README.md").read_text()
-        assert f"| As written | {before} |" in readme
-        assert f"| {after} |" in readme
+    before, _, after, *_ = result.stdout.splitlines()
+    assert "does not fit" in before
+    assert "it fits" in after
 
 
 def test_the_example_finds_larger_batches_on_larger_devices(python, root):

@@ -262,23 +262,12 @@ def test_debug_output_gives_the_place_the_recompilation_and_the_sizes(job):
     assert "The largest compiled graph" in str(report.notes)
 
 
-def test_the_guides_examples_run(capsys, tmp_path):
-    llama().save_pretrained(tmp_path)
-    names = {
-        "torch": torch,
-        "torch_xla": torch_xla,
-        "hbmfit": hbmfit,
-        "LlamaForCausalLM": transformers.LlamaForCausalLM,
-        "config": llama().config,
-        "folder": tmp_path,
-        "tokens": torch.zeros(64, 16, dtype=torch.long),
-    }
-    for _, text in manual.examples("python"):
-        if "torch_xla" in text:
-            exec(text, names)
+def test_the_guides_script_runs(capsys):
+    exec(manual.scripts(manual.GUIDE / "pytorch-xla.md")[0], {})
     printed = capsys.readouterr().out
-    assert "LlamaDecoderLayer" in printed
+    assert "on each TPU v5e: it fits" in " ".join(printed.split())
     assert "LlamaForCausalLM, training: " in printed
+    assert "LlamaDecoderLayer" in printed
 
 
 TORCHAX = """
@@ -290,7 +279,7 @@ for name, weight in model.named_parameters():
 
 
 def test_the_guides_torchax_example_gives_pytorchs_gradients(python):
-    (text,) = [text for _, text in manual.examples("python") if "torchax" in text]
+    _, text = manual.scripts(manual.GUIDE / "pytorch-xla.md")
     result = python("-c", text + TORCHAX)
     assert result.returncode == 0, result.stderr[-3000:]
     assert "blocks along" in result.stdout

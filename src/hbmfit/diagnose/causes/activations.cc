@@ -85,6 +85,7 @@ std::optional<Finding> kept_by_loop(const Case& c) {
   return finding;
 }
 
+// Named when the temporaries or results are of no kind that has a cause of its own.
 std::optional<Finding> activations_rule(const Case& c) {
   if (c.profile.before_batch || c.profile.in_optimizer) return std::nullopt;
   if (is_built_on_jax(c.framework)) {

@@ -5,6 +5,7 @@
 namespace hbmfit::causes {
 namespace {
 
+// Named when a traceback passes through a sharding call, and ends in an ordinary exception.
 std::optional<Finding> api_misuse_rule(const Case& c) {
   if (c.failure.symptom != Symptom::sharding_call) return std::nullopt;
   const std::string call = stated(c.failure, Detail::operation);

@@ -27,6 +27,8 @@ std::string sharding_limit(const Buffer& scores, std::int64_t heads, Bytes capac
       ways, to_string(scores.bytes / ways), heads, to_string(scores.bytes / heads));
 }
 
+// Named when a buffer holds queries by keys, or PyTorch made a large request on a line that
+// computes scores.
 std::optional<Finding> attention_scores_rule(const Case& c) {
   auto finding = finding_for_role(c, Role::attention_scores);
   if (!finding) return std::nullopt;

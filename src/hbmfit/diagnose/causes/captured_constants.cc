@@ -7,6 +7,7 @@
 namespace hbmfit::causes {
 namespace {
 
+// Named when constants are a fifth of the program or more.
 std::optional<Finding> captured_constants_rule(const Case& c) {
   if (!is_about_device_memory(c) && c.failure.kind != FailureKind::host) return std::nullopt;
   const Clue* const warning = find_clue(c.evidence, Clue::Kind::captured_constants);

@@ -47,6 +47,7 @@ std::optional<Finding> early_runs(const Graphs& graphs, const Clue* unlowered) {
       {offer(Action::avoid_fallback, culprit)}};
 }
 
+// Named when PyTorch/XLA reports an operation with no lowering, or ran its graph inside `forward`.
 std::optional<Finding> cpu_fallback_rule(const Case& c) {
   if (c.evidence.graphs && (c.failure.kind == FailureKind::none || is_about_device_memory(c))) {
     if (auto finding = counted_fallbacks(*c.evidence.graphs)) return finding;

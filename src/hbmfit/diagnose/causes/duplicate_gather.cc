@@ -8,6 +8,7 @@
 namespace hbmfit::causes {
 namespace {
 
+// Named when the embedding or the output layer is gathered twice in one list.
 std::optional<Finding> duplicate_gather_rule(const Case& c) {
   for (const Buffer* buffer : listed_in(c.profile, Role::gathered_weights)) {
     // Layers have many weights of one shape, but a model has one output layer.

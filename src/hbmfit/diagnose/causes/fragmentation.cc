@@ -30,6 +30,8 @@ std::optional<Finding> within_recording(const Case& c) {
                  {offer(Action::defragment)}};
 }
 
+// Named when a request failed although enough was free or cached, or gaps are a large part of a
+// program.
 std::optional<Finding> fragmentation_rule(const Case& c) {
   if (is_recording(c.profile) && !is_refusal(c)) return within_recording(c);
   if (c.failure.kind == FailureKind::compile || (c.profile.is_whole && !is_refusal(c)))

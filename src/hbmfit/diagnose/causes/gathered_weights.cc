@@ -5,6 +5,7 @@
 namespace hbmfit::causes {
 namespace {
 
+// Named when a matrix comes from an all-gather.
 std::optional<Finding> gathered_weights_rule(const Case& c) {
   auto finding = finding_for_role(c, Role::gathered_weights);
   if (!finding) return std::nullopt;

@@ -14,6 +14,7 @@ std::vector<std::string> kills_seen(const Case& c) {
                   cgroup ? ", in a cgroup that is limited to " + to_string(cgroup->limit) : "")};
 }
 
+// Named when the host's RAM ran out, or the job runs on the CPU.
 std::optional<Finding> host_memory_rule(const Case& c) {
   const bool on_cpu =
       c.failure.kind == FailureKind::allocation && c.hardware.backend == Backend::cpu;

@@ -8,6 +8,7 @@
 namespace hbmfit::causes {
 namespace {
 
+// Named when a dimension is not a multiple of its mesh axis.
 std::optional<Finding> indivisible_sharding_rule(const Case& c) {
   if (c.failure.symptom != Symptom::indivisible) return std::nullopt;
   const auto length = stated_count(c.failure, Detail::length);

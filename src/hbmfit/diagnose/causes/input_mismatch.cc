@@ -5,6 +5,7 @@
 namespace hbmfit::causes {
 namespace {
 
+// Named when IREE refused an input.
 std::optional<Finding> input_mismatch_rule(const Case& c) {
   const std::string function = stated(c.failure, Detail::operation);
   const std::string of_function = function.empty() ? "" : fmt::format(" of `{}`", function);

@@ -56,6 +56,7 @@ std::optional<std::string> how_to_raise(const Case& c, std::optional<Bytes> need
                                    : ", if the chip has that much VMEM (`hbmfit list hardware`)");
 }
 
+// Named when VMEM, SMEM, shared memory or a stack ran out.
 std::optional<Finding> kernel_scratch_rule(const Case& c) {
   if (c.failure.kind != FailureKind::kernel_scratch) return std::nullopt;
   const auto need = stated(c.failure, Quantity::used) ? stated(c.failure, Quantity::used)

@@ -52,6 +52,8 @@ Finding too_small(const Case& c) {
   return finding;
 }
 
+// Named when one of a server's checks on its cache failed, its cache leaves too little, or a listed
+// buffer or the line that failed is a cache.
 std::optional<Finding> kv_cache_rule(const Case& c) {
   if (c.failure.symptom == Symptom::cache_too_small) return too_small(c);
   if (!is_about_device_memory(c) || c.profile.before_batch) return std::nullopt;

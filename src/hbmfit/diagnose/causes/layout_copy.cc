@@ -5,6 +5,7 @@
 namespace hbmfit::causes {
 namespace {
 
+// Named when an argument is copied.
 std::optional<Finding> layout_copy_rule(const Case& c) {
   auto finding = finding_for_role(c, Role::copies);
   if (!finding) return std::nullopt;

@@ -5,6 +5,8 @@
 namespace hbmfit::causes {
 namespace {
 
+// Named when a buffer has a vocabulary's axis, or the operation or the line that failed names the
+// loss.
 std::optional<Finding> logits_rule(const Case& c) {
   auto finding = finding_for_role(c, Role::logits);
   if (!finding) return std::nullopt;

@@ -62,6 +62,8 @@ std::optional<Finding> from_recording(const Case& c) {
       {offer(Action::drop_references)}};
 }
 
+// Named when logged memory rises from step to step, or the job ran three steps or more before it
+// failed.
 std::optional<Finding> memory_growth_rule(const Case& c) {
   if (is_recording(c.profile)) return from_recording(c);
   if (auto seen = from_watch(c)) return seen;

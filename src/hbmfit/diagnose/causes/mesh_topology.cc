@@ -120,6 +120,7 @@ Finding no_assignment(const Case& c) {
   return finding;
 }
 
+// Named when a mesh has the wrong size, or does not map on the physical axes.
 std::optional<Finding> mesh_topology_rule(const Case& c) {
   if (c.failure.symptom == Symptom::device_count) return wrong_count(c);
   if (c.failure.symptom == Symptom::no_assignment) return no_assignment(c);

@@ -7,6 +7,7 @@
 namespace hbmfit::causes {
 namespace {
 
+// Named when the results are about as large as the arguments, and share little with them.
 std::optional<Finding> missing_donation_rule(const Case& c) {
   const Bytes twice = undonated_state(c);
   const auto confidence = weigh(c, twice, twice);

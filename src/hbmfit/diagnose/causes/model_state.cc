@@ -80,6 +80,8 @@ Finding from_module_load(const Case& c) {
           smaller_state(c)};
 }
 
+// Named when the arguments take a third of the device or more, or the job failed while it made,
+// loaded or updated the weights.
 std::optional<Finding> model_state_rule(const Case& c) {
   if (c.failure.symptom == Symptom::weights_over_budget) {
     return Finding{Confidence::high,

@@ -154,6 +154,8 @@ bool has_tiny_pool(const Case& c) {
          c.profile.capacity < gib(1);
 }
 
+// Named when the device is busy, much of it is held outside this process, or a library or a module
+// failed to load.
 std::optional<Finding> other_process_rule(const Case& c) {
   const Offer look = offer(Action::find_holders, how_to_look(c));
   if (c.failure.kind == FailureKind::device_busy) return busy(c, look);

@@ -5,6 +5,7 @@
 namespace hbmfit::causes {
 namespace {
 
+// Named when the compiler gives a total and no breakdown.
 std::optional<Finding> over_capacity_rule(const Case& c) {
   const auto& program = c.profile.program;
   const bool has_breakdown = (program && program->temporaries) || !c.failure.buffers.empty();

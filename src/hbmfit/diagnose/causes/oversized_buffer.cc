@@ -21,6 +21,8 @@ std::string against(std::optional<Bytes> capacity, Bytes size) {
   return fmt::format(", {} of all that there is", percent(ratio(size, *capacity)));
 }
 
+// Named when one array with no other meaning takes three quarters of the device, or one request
+// half.
 std::optional<Finding> oversized_buffer_rule(const Case& c) {
   if (!is_about_device_memory(c) || c.failure.size_overflowed || is_module_load(c))
     return std::nullopt;

@@ -8,6 +8,7 @@
 namespace hbmfit::causes {
 namespace {
 
+// Named when padding is at least 5% of the need. It leads only from a third.
 std::optional<Finding> padding_rule(const Case& c) {
   const Buffer* worst = nullptr;
   Bytes listed;

@@ -9,6 +9,7 @@
 namespace hbmfit::causes {
 namespace {
 
+// Named when more was free than was asked for, or a library had no room outside the pool.
 std::optional<Finding> preallocation_rule(const Case& c) {
   if (c.hardware.backend != Backend::gpu || !is_about_device_memory(c)) return std::nullopt;
   const auto free = stated(c.failure, Quantity::free);

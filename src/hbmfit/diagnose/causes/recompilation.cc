@@ -7,6 +7,8 @@
 namespace hbmfit::causes {
 namespace {
 
+// Named when a program was compiled or loaded after three steps or more, or the log warns of
+// retracing.
 std::optional<Finding> recompilation_rule(const Case& c) {
   if (c.evidence.graphs && compiling_of(*c.evidence.graphs) == Compiling::recurring &&
       (c.failure.kind == FailureKind::none || is_about_device_memory(c))) {

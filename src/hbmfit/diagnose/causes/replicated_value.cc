@@ -5,6 +5,8 @@
 namespace hbmfit::causes {
 namespace {
 
+// Named when a tenth of an estimate is one value that several devices hold alike, and that a
+// constraint could split.
 std::optional<Finding> replicated_value_rule(const Case& c) {
   const Buffer* largest = nullptr;
   Bytes bytes;

@@ -89,6 +89,7 @@ bool is_in_mid_step(const Case& c) {
          });
 }
 
+// Named when the request would fit an empty device, and this process holds the rest.
 std::optional<Finding> resident_buffers_rule(const Case& c) {
   if (!is_refusal(c)) return std::nullopt;
   const bool has_figures = stated(c.failure, Quantity::free) ||

@@ -6,6 +6,8 @@
 namespace hbmfit::causes {
 namespace {
 
+// Named when TensorFlow opened the GPU beside JAX or PyTorch, or this process holds half of the GPU
+// outside PyTorch's allocator.
 std::optional<Finding> second_framework_rule(const Case& c) {
   if (auto finding = finding_from_situation(c, "second-framework")) return finding;
   // PyTorch states all that its process holds, and how much of that is its own.

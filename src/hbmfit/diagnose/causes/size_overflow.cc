@@ -5,6 +5,7 @@
 namespace hbmfit::causes {
 namespace {
 
+// Named when a request is just under 2^32 bytes in IREE, or past 2^56.
 std::optional<Finding> size_overflow_rule(const Case& c) {
   if (!c.failure.size_overflowed) return std::nullopt;
   const auto request = stated(c.failure, Quantity::requested);

@@ -5,6 +5,7 @@
 namespace hbmfit::causes {
 namespace {
 
+// Named when no other cause reaches medium confidence.
 std::optional<Finding> undetermined_rule(const Case& c) {
   if (c.failure.kind == FailureKind::none) return std::nullopt;
   if (c.profile.program)

@@ -5,6 +5,7 @@
 namespace hbmfit::causes {
 namespace {
 
+// Named when a whole weight's gradient is all-reduced, or held on a mesh.
 std::optional<Finding> unsharded_gradient_rule(const Case& c) {
   Bytes bytes;
   std::vector<const Buffer*> whole = listed_in(c.profile, Role::gradients);

@@ -17,6 +17,7 @@ bool is_widened(const Buffer& cast, const Profile& profile) {
   return narrower > bytes_in(profile, Role::weights) / 2;
 }
 
+// Named when an argument is converted to another type.
 std::optional<Finding> upfront_cast_rule(const Case& c) {
   auto finding = finding_for_role(c, Role::casts);
   const std::vector<const Buffer*> listed = listed_in(c.profile, Role::casts);

@@ -186,6 +186,7 @@ std::string document(std::string_view title, const std::vector<Part>& parts) {
       links += fmt::format(R"(<a href="#{}">{}</a>)", escaped(id), escaped(label));
     body += html;
   }
+  // The policy forbids every request, and allows only the page's own script, by its hash.
   return fmt::format(
       R"(<!doctype html>
 <html lang="en">
