@@ -22,7 +22,7 @@ def code(names):
 
 
 def link(title):
-    return f"[{title}](#{anchor_of(title)})"
+    return f"[{title.removeprefix('JSON: ')}](#{anchor_of(title)})"
 
 
 def table(header, rows):
@@ -120,11 +120,18 @@ def type_of(schema, path):
 
 
 def key_table(schema):
+    """A key that needs no words is only named."""
+    keys = schema["properties"]
+    plain = [key for key, value in keys.items() if not {"description", "enum"} & value.keys()]
     rows = [
         [f"`{key}`", type_of(value, key), value.get("description", "")]
-        for key, value in schema["properties"].items()
+        for key, value in keys.items()
+        if key not in plain
     ]
-    return table(["Key", "Type", "Meaning"], rows)
+    if not rows:
+        return f"It has {code(plain)}."
+    rest = f"\n\nIt also has {code(plain)}." if plain else ""
+    return table(["Key", "Type", "Meaning"], rows) + rest
 
 
 def json_report():

@@ -124,7 +124,7 @@ class Report(_Answer[_core.Report]):
         return decoded(self._native.text(colour, width, top, by))
 
     def to_markdown(self, *, top: int | None = None, by: str | None = None) -> str:
-        """The same as Markdown."""
+        """The report as Markdown, for an issue or a forum."""
         return decoded(self._native.markdown(top, by))
 
     def to_html(self) -> str:
