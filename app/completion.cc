@@ -36,6 +36,7 @@ constexpr auto bash_script = R"script(_hbmfit() {
     read -r also
     while IFS=$'\t' read -r line _; do COMPREPLY+=("${line#"$kept"}"); done
   } <<< "$("${1/#\~/$HOME}" __complete "${words[@]:1}" 2> /dev/null)"
+  if [[ $3 == *[\<\>] ]]; then also=files COMPREPLY=(); fi  # after a redirection
 
   case $also in
     files) also=file ;;
@@ -237,7 +238,7 @@ std::string completions(std::vector<std::string> words, const std::vector<Comman
   std::string text = fmt::format("{}\n", offers.also);
   for (const auto& [word, description] : offers.words) {
     if (word.starts_with(typed))
-      text += word + (description.empty() ? "" : '\t' + description) + '\n';
+      text += fmt::format("{}{}{}\n", word, description.empty() ? "" : "\t", description);
   }
   return text;
 }

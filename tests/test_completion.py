@@ -96,6 +96,8 @@ def complete(request, tmp_path_factory):
         ("cause logi\t", "cause logits"),
         ("cause logits logi\t", "cause logits logi"),
         ("list h\t", "list hardware"),
+        ("list causes < tr\t", "list causes"),
+        ("estimate gpt2 --task=\ts\t", "estimate gpt2 --task=serve"),
         ("rehearse --save-programs x\t.", "rehearse --save-programs xla-dump/."),
         ("run -- hbmf\t", "run -- hbmfit"),
         ("run -- python tr\t", "run -- python train.log"),
@@ -123,7 +125,7 @@ def test_what_is_offered_is_what_is_known(hbmfit):
 
 
 def test_every_offered_value_is_accepted(hbmfit):
-    job = ["estimate", "gpt2", "--on=v5e-4", "--seq=128"]
+    job = ["estimate", "gpt2", "--on=v5e-4", "--seq=128", "--lora=8"]
     tried = 0
     for option in ("--task", "--optimizer", "--remat", "--attention", "--param-dtype", "--by"):
         for value in offered(hbmfit, *job, option, ""):
