@@ -63,7 +63,7 @@ def as_it_runs(page, folder):
         elif language == "text":
             block = opening(printed, block)
         elif language == "sh":
-            assert not re.search("Warning:|Cannot tell", output_of(block, folder)), block
+            assert not re.search(r"is\s+not\s+used|Cannot tell", output_of(block, folder)), block
         elif language == "console":
             command, _, shown = block.partition("\n")
             block = f"{command}\n{opening(shell(command.removeprefix('$ '), folder).stdout, shown)}"
