@@ -207,6 +207,16 @@ PROGRAMS = {
     "normal": (noisy, rows, array(dtype="uint32")),
     "exact-gelu": (exact_gelu, rows, square),
     "fma": (lambda x, w: lax.fma(y := x @ w, y, lax.exp2(y)) @ w, square, square),
+    "taken-along": (
+        lambda x, i: jax.grad(lambda x: jnp.tanh(jnp.take_along_axis(x, i, 2)).sum())(x),
+        array(64, 1024, 512),
+        array(64, 1024, 512, dtype="int32"),
+    ),
+    "residual": (
+        lambda x, w: convolve(jax.nn.relu(convolve(x, w) + x), w),
+        array(32, 128, 128, 64),
+        array(3, 3, 64, 64),
+    ),
     "running-sum": (lambda x: jnp.cumsum(x * 2, 1).max(0), array(8192, 32768, spec=["x"])),
     "running-max": (lambda x: lax.cummax(x * 2, 1).sum(0), square),
     "running-sum-of-columns": (lambda x: jnp.cumsum(x * 2, 0) + 1, square),

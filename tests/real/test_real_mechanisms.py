@@ -156,6 +156,8 @@ def test_a_bias_is_added_within_the_product(estimate):
         pytest.param("normal", id="a sharded sample is drawn shard by shard"),
         pytest.param("exact-gelu", id="an exact GELU is split and fused"),
         pytest.param("fma", id="a fused multiply-add is made in place"),
+        pytest.param("taken-along", id="an index along a batch gains a number for each axis"),
+        pytest.param("residual", id="cuDNN adds a residual and applies a ReLU"),
         pytest.param("running-sum", id="a running sum of rows is a kernel of its own"),
         pytest.param("ragged", id="a ragged product masks its rows for each group"),
         pytest.param("ragged-weights-gradient", id="and its weights' gradient masks both operands"),

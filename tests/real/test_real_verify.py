@@ -34,6 +34,13 @@ for name, devices in {"one": h100s(1), "four": h100s(4), "cpus": jax.devices()}.
     lowered = jax.jit(step, donate_argnums=0).lower(array((512, 512)), array((4096, 512), "data"))
     Path(f"{name}.mlir").write_text(lowered.as_text(debug_info=True))
     save_compiled(lowered, name, OPTIONS | {"xla_dump_to": name})
+
+def waves(x):
+    y = jnp.sin(jnp.sin(x))
+    return y.sum(0), (y * y).sum(1)
+
+lowered = jax.jit(waves).lower(jax.ShapeDtypeStruct((8192, 8192), "float32"))
+Path("waves.mlir").write_text(lowered.as_text())
 """
 
 
@@ -111,6 +118,13 @@ def test_xla_compiles_for_each(hbmfit, programs, kind):
     report = answered(hbmfit("estimate", programs / "one.mlir", "--on", kind, "--verify", "--json"))
     assert report["memory"]["argument_bytes"] == (512 + 4096) * 512 * 4
     assert report["memory"]["temp_bytes"] >= 4096 * 4096 * 4  # the scores
+
+
+@pytest.mark.parametrize(("kind", "is_kept"), [("h100", True), ("a100-80gb", False)])
+def test_a_sine_is_kept_only_where_xla_finds_it_costly(hbmfit, programs, kind, is_kept):
+    for flags in ([], ["--verify"]):
+        run = hbmfit("estimate", programs / "waves.mlir", "--on", kind, "--json", *flags)
+        assert (answered(run)["memory"]["temp_bytes"] >= 8192 * 8192 * 4) == is_kept
 
 
 def test_every_format_names_the_compiler_and_nothing_is_left(hbmfit, programs, tmp_path):

@@ -62,9 +62,9 @@ ProgramTotals rough_totals(const Sketch& sketch, const Target& target) {
   const Bytes fresh = *totals.outputs - *totals.aliased;
   totals.temporaries = std::max(scale({1}, sketch.compilation.least_peak) - fresh, Bytes{});
   totals.total = *totals.arguments + fresh + *totals.temporaries;
-  add_range(uncertainty_of(sketch.compilation, machine_of(target).backend, sketch.doubts,
-                           sketch.is_guessed),
-            totals);
+  add_range(
+      uncertainty_of(sketch.compilation, machine_of(target), sketch.doubts, sketch.is_guessed),
+      totals);
   return totals;
 }
 
@@ -82,7 +82,7 @@ Prediction finished(Sketch sketch, const Target& target) {
   if (target.hardware.device != nullptr)
     prediction.step_seconds = step_seconds(compilation, machine, target);
   prediction.uncertainty =
-      uncertainty_of(compilation, machine.backend, std::move(sketch.doubts), sketch.is_guessed);
+      uncertainty_of(compilation, machine, std::move(sketch.doubts), sketch.is_guessed);
   return prediction;
 }
 

@@ -244,7 +244,12 @@ Omission omission_of(const compiler::Compilation& compilation) {
       .may_need_less = compilation.unknown_bytes > 0};
 }
 
-void doubt_gpu(const compiler::Compilation& compilation, Uncertainty& uncertainty) {
+void doubt_gpu(const compiler::Compilation& compilation, const compiler::Machine& machine,
+               Uncertainty& uncertainty) {
+  // The passes were compared with XLA's on Hopper. For an A100, one program in five differed from
+  // its H100 figure by more than a tenth.
+  constexpr double of_other_gpus = 0.25;
+  if (machine.costs->capability != "9.0") uncertainty.risk += of_other_gpus;
   const Graph& graph = compilation.scheduled;
   const double peak = compilation.least_peak;
   // Where a long formula outgrows a kernel, the smallest difference moves the cut.
@@ -280,8 +285,10 @@ void doubt_tpu(const Graph& graph, Uncertainty& uncertainty) {
 
 }  // namespace
 
-Uncertainty uncertainty_of(const compiler::Compilation& compilation, Backend backend,
-                           std::vector<std::string> doubts, bool is_guessed) {
+Uncertainty uncertainty_of(const compiler::Compilation& compilation,
+                           const compiler::Machine& machine, std::vector<std::string> doubts,
+                           bool is_guessed) {
+  const Backend backend = machine.backend;
   Uncertainty uncertainty{.backend = backend,
                           .carried = carried_bytes(compilation.scheduled),
                           .extra = compilation.unknown_bytes + compilation.recomputed / 2,
@@ -296,7 +303,7 @@ Uncertainty uncertainty_of(const compiler::Compilation& compilation, Backend bac
   }
   note_gathering(compilation, uncertainty);
   if (backend == Backend::tpu) doubt_tpu(compilation.scheduled, uncertainty);
-  if (backend == Backend::gpu) doubt_gpu(compilation, uncertainty);
+  if (backend == Backend::gpu) doubt_gpu(compilation, machine, uncertainty);
   if (backend == Backend::cpu) doubt_cpu(compilation, uncertainty);
   return uncertainty;
 }

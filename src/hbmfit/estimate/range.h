@@ -29,8 +29,9 @@ struct Uncertainty {
 };
 
 // `doubts` are about a change to the program. If it `is_guessed`, the range is wider.
-Uncertainty uncertainty_of(const compiler::Compilation& compilation, Backend backend,
-                           std::vector<std::string> doubts, bool is_guessed);
+Uncertainty uncertainty_of(const compiler::Compilation& compilation,
+                           const compiler::Machine& machine, std::vector<std::string> doubts,
+                           bool is_guessed);
 
 void add_range(const Uncertainty& uncertainty, ProgramTotals& totals);
 

@@ -21,6 +21,7 @@ std::map<std::string, KernelCosts> read_kernel_costs() {
     const double flops = 2 * units * own.at("clock_rate_ghz").get<double>() * 1e9;
     const double speed = find_device(kind)->memory_speed;
     KernelCosts& costs = all[kind] = {flops / speed, own.at("l2_cache_size"), speed / 1e6};
+    costs.capability = capability;
     const nlohmann::json& measured = cycles.at("measured");
     for (const nlohmann::json* part :
          {&cycles.at("composed"),
@@ -29,6 +30,8 @@ std::map<std::string, KernelCosts> read_kernel_costs() {
       for (const auto& [opcode, count] : part->items()) costs.cycles[opcode] = count;
     }
   }
+  all[""] = all.at("h100");
+  all[""].capability.clear();
   return all;
 }
 
@@ -37,7 +40,7 @@ std::map<std::string, KernelCosts> read_kernel_costs() {
 const KernelCosts& kernel_costs_of(const Device& device) {
   static const std::map<std::string, KernelCosts> all = read_kernel_costs();
   const auto found = all.find(device.kind);
-  return found != all.end() ? found->second : all.at("h100");
+  return found != all.end() ? found->second : all.at("");
 }
 
 }  // namespace hbmfit::compiler

@@ -21,7 +21,7 @@ struct Machine {
   double memory_speed = 0;
   double link_speed = 0;
   const KernelCosts* costs = nullptr;
-  // Before JAX 0.11, a GPU's compiler transposed both operands of a product unless both were
+  // Before JAX 0.12, a GPU's compiler transposed both operands of a product unless both were
   // matrices already, as a CPU's still does.
   bool decomposes_products = false;
   std::optional<double> capacity{};  // bytes; past it, values are recomputed

@@ -15,7 +15,8 @@ inline constexpr std::string_view in_16_bits = "dot_bf16_bf16_f32";
 // "expand". Rewrites operations into those that the back end has kernels for. On a GPU, every
 // product becomes one of matrices, or else a multiplication and a sum.
 //   dot([2,8,16], [16,4])  ->  reshape(dot(reshape to [16,16], [16,4]))
-// XLA: DotDecomposer, DotStrengthReduction, RaggedDotRewriter and the expanders of each operation.
+// XLA: DotDimensionNormalizer (DotDecomposer before JAX 0.12), DotStrengthReduction,
+// RaggedDotRewriter, AlgebraicSimplifier and the expanders of each operation.
 Graph expanded(const Graph& graph, const Machine& machine);
 
 // "fuse-convolutions". Gives cuDNN the scale, the bias, the sum and the ReLU that follow one.
