@@ -125,14 +125,16 @@ void doubt_cpu(const compiler::Compilation& compilation, Uncertainty& uncertaint
     uncertainty.avoidable = std::max(uncertainty.avoidable, fusible_scores(graph, block));
 }
 
-// The largest array that has a buffer of its own.
-double largest_made(const Graph& graph) {
+// The largest temporary that has a buffer of its own.
+double largest_temporary(const Graph& graph) {
+  std::set<Id> results;
+  for (const Id id : graph.blocks[0].results) results.insert(storage_of(graph, id));
   double most = 0;
   for (const compiler::Block& block : graph.blocks) {
     for (const Id id : block.nodes) {
       const Node& node = graph[id];
-      if (buffer_of(graph, id) == id && node.op != Op::parameter && !node.on_host &&
-          node.results == 0)
+      if (buffer_of(graph, id) == id && !results.contains(id) && node.op != Op::parameter &&
+          !node.on_host && node.results == 0)
         most = std::max(most, bytes_of(node));
     }
   }
@@ -259,7 +261,7 @@ void doubt_gpu(const compiler::Compilation& compilation, const compiler::Machine
   // Collectives may overlap less than we have them do.
   const double overlapping = std::max(compilation.final_peak.value_or(peak) - peak, 0.0);
   uncertainty.spared = overlapping / 2 + std::min(cut, peak / 2);
-  uncertainty.largest = largest_made(graph);
+  uncertainty.largest = largest_temporary(graph);
   uncertainty.doubled = std::max(exposed_sum(graph), renewed_state(graph));
   uncertainty.live_peak = peak - compilation.recomputed;
 }

@@ -20,6 +20,11 @@ bool would_nest_reductions(const Kernel& a, const Kernel& b) {
   return a.has_real_reduction && b.has_real_reduction && !a.holds_rows && !b.holds_rows;
 }
 
+// Several arrays, or one array in several places.
+bool reads_several(const Kernel& kernel) {
+  return kernel.reads.size() > 1 || (!kernel.reads.empty() && kernel.reads[0].copies > 1);
+}
+
 // A running sum, product or extreme along the last dimension, of more than a few rows. A GPU writes
 // its result out, where along another dimension it keeps only the total of each block.
 bool runs_along_rows(const Node& node) {
@@ -236,7 +241,7 @@ class PriorityFusion {
     if (viewed_[id]) gain -= times_[id] - out_.kernels[id].written;
     for (const Id consumer : consumers_[id]) {
       if (would_nest_reductions(out_.kernels[id], out_.kernels[consumer])) return 0;
-      if (updates_stencil(consumer) && out_.kernels[id].reads.size() > 1) return 0;
+      if (updates_stencil(consumer) && reads_several(out_.kernels[id])) return 0;
       merge(id, consumer);
       if (has_too_many_operands(scratch_, out_.kernels[consumer]) ||
           scratch_.size > largest_kernel) {
