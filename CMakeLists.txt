@@ -3,6 +3,7 @@ project(hbmfit VERSION 0.1.0 LANGUAGES CXX)
 
 option(HBMFIT_TESTS "Build the tests" OFF)
 option(HBMFIT_PYTHON "Build the Python module" OFF)
+option(HBMFIT_BUNDLE "Link in the pinned release of every library, and use none of the system's" OFF)
 option(HBMFIT_UNITY "Compile each folder as one file, which takes a third of the time" ON)
 option(HBMFIT_WERROR "Treat warnings as errors" OFF)
 
@@ -28,7 +29,8 @@ add_library(hbmfit_options INTERFACE)
 target_compile_definitions(hbmfit_options INTERFACE _GLIBCXX_ASSERTIONS)
 target_compile_options(hbmfit_options INTERFACE
   -UNDEBUG  # for those of Abseil's vectors
-  -fno-semantic-interposition  # or position-independent code would stop inlining
+  $<$<PLATFORM_ID:Linux>:-fno-semantic-interposition>  # or position-independent code stops inlining
+  -fsigned-char -ffp-contract=off  # so that Arm reads and rounds as x86-64 does
   -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers
   $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>  # it takes a united file's parts for headers
   $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>  # g++ 12 misfires on std::string (GCC bug 105329)
@@ -47,8 +49,8 @@ target_include_directories(hbmfit PUBLIC src)
 target_compile_features(hbmfit PUBLIC cxx_std_20)
 target_compile_definitions(hbmfit PRIVATE HBMFIT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(hbmfit PRIVATE
-  hbmfit_options absl::inlined_vector fmt::fmt nlohmann_json::nlohmann_json protozero::protozero re2::re2
-  Threads::Threads yaml-cpp::yaml-cpp ZLIB::ZLIB ${CMAKE_DL_LIBS})
+  hbmfit_options absl::inlined_vector absl::strings fmt::fmt nlohmann_json::nlohmann_json
+  protozero::protozero re2::re2 Threads::Threads yaml-cpp::yaml-cpp ZLIB::ZLIB ${CMAKE_DL_LIBS})
 
 file(GLOB app_sources CONFIGURE_DEPENDS app/*.cc)
 add_executable(hbmfit_command ${app_sources})
@@ -59,6 +61,7 @@ target_link_libraries(hbmfit_command PRIVATE hbmfit hbmfit_options fmt::fmt CLI1
 if(HBMFIT_PYTHON)
   add_subdirectory(python)
 endif()
+include(cmake/Bundle.cmake)
 include(cmake/Install.cmake)
 
 if(HBMFIT_TESTS)

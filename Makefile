@@ -6,11 +6,17 @@ TARGETS ?= $(notdir $(wildcard fuzz/corpus/*))
 SECONDS = 600
 CXX_FILES = $(shell find src app tests fuzz python examples -name '*.cc' -o -name '*.h')
 FRAMEWORKS := $(foreach name,maxtext levanter vllm,build-envs/$(name).stamp)
+# Each gets a wheel. The last one's serves every later Python too.
+PYTHONS := 3.10 3.11 3.12
+RELEASE := build-release
+# Runs targets at the same time, and shows the output of each when it has ended.
+SIDE_BY_SIDE = --no-print-directory --jobs=$(JOBS) --output-sync=target --keep-going
 # The tests install the package from copies of this tree, which then share its objects.
 export CCACHE_BASEDIR := $(CURDIR)
 
 .PHONY: demo build test lint format fuzz sanitize bench bench-frameworks bench-scores accuracy frozen browser configure \
-  configure-python clean
+  configure-python clean build-all test-cpp test-command test-jax test-jax-old test-torch libtpu wheel test-wheel \
+  bench-install
 
 demo: build
 	build/hbmfit examples/train-step.log
@@ -25,21 +31,45 @@ configure-python: configure .venv/python.stamp
 build: configure
 	cmake --build --preset release --target hbmfit_command --parallel $(JOBS)
 
-test: configure-python .venv/test.stamp build-envs/jax-old.stamp build-envs/torch.stamp $(FRAMEWORKS)
+# A suite takes about one core, and shares no file or port with another. The longest comes first,
+# and the downloads go on while the library compiles.
+test:
+	@$(MAKE) $(SIDE_BY_SIDE) test-command test-jax test-jax-old test-torch test-cpp
+
+build-all: configure-python
 	cmake --build --preset release --parallel $(JOBS)
+
+test-cpp: build-all
 	ctest --preset release --parallel $(JOBS) --quiet --output-log build/ctest.log \
 	  || { grep -v ' Passed \|  Start ' build/ctest.log; exit 1; }
 	@tail -n 3 build/ctest.log
-	@scripts/install-packages browser
+
+test-command: build-all libtpu browser build-envs/torch.stamp $(FRAMEWORKS)
+	$(TOOLS)/pytest
+
+test-jax: build-all libtpu
+	$(TOOLS)/pytest -o cache_dir=.pytest_cache/jax tests/python/frameworks/test_jax*.py
+
+test-jax-old: build-all libtpu build-envs/jax-old.stamp
+	build-envs/jax-old/bin/pytest -o cache_dir=.pytest_cache/jax-old tests/python/frameworks/test_jax*.py
+
+test-torch: build-all libtpu build-envs/torch.stamp
+	build-envs/torch/bin/pytest -o cache_dir=.pytest_cache/torch tests/python/frameworks/test_torch*.py
+
+# The last thing to be installed in .venv, so every suite waits for it.
+libtpu: .venv/test.stamp
 	@$(TOOLS)/pip install --quiet --disable-pip-version-check -r requirements/tpu.txt \
 	  || echo "libtpu cannot be installed, so the tests against the TPU's compiler are skipped."
-	$(TOOLS)/pytest
-	$(TOOLS)/pytest tests/python/frameworks/test_jax*.py
-	build-envs/jax-old/bin/pytest tests/python/frameworks/test_jax*.py
-	build-envs/torch/bin/pytest tests/python/frameworks/test_torch*.py
+
+wheel: $(RELEASE)/tools.stamp $(RELEASE)/sources.stamp $(PYTHONS:%=$(RELEASE)/python-%.stamp)
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) scripts/build-release $(PYTHONS)
+
+test-wheel:
+	@$(MAKE) $(SIDE_BY_SIDE) wheel $(RELEASE)/debian.stamp
+	$(RELEASE)/tools/bin/pytest tests/release
 
 # clang-tidy takes each file alone, and so also shows that it includes what it uses.
-lint: configure .venv/lint.stamp
+lint: configure .venv/lint.stamp build-envs/actionlint.stamp
 	@scripts/install-packages lint
 	cmake --preset release -B build-lint -DHBMFIT_UNITY=OFF -DHBMFIT_PYTHON=ON \
 	  -DPython_EXECUTABLE=$(CURDIR)/$(TOOLS)/python > /dev/null
@@ -47,6 +77,8 @@ lint: configure .venv/lint.stamp
 	$(TOOLS)/ruff format --check
 	$(TOOLS)/ruff check
 	$(TOOLS)/mypy
+	build-envs/actionlint/bin/actionlint -shellcheck build-envs/actionlint/bin/shellcheck .github/workflows/*.yml
+	build-envs/actionlint/bin/shellcheck .ci/run scripts/*
 	$(DENO) fmt --check
 	$(DENO) lint
 	$(DENO) check src/page/main.js
@@ -74,9 +106,11 @@ sanitize: configure
 
 # docs/figures.md says what each part measures. `make bench-dumps` runs one alone.
 BENCH_PARTS := log_scan dumps scaling models placement large_page iree_peak iree_fit fit torch-fit \
-  rehearse slices frameworks scores
+  rehearse slices frameworks install scores
 SHARED ?= ../shared
+ifneq ($(filter bench% accuracy,$(MAKECMDGOALS)),)
 .NOTPARALLEL:
+endif
 
 bench: $(addprefix bench-,$(BENCH_PARTS)) accuracy
 
@@ -95,6 +129,9 @@ bench-torch-fit: configure-python .venv/test.stamp build-envs/torch.stamp
 	HBMFIT_PYTHON=$(TOOLS)/python PYTHONPATH=build/python build-envs/torch/bin/python bench/torch_fit.py
 bench-frameworks: build .venv/test.stamp $(FRAMEWORKS)
 	HBMFIT_PYTHON=$(TOOLS)/python PYTHONPATH=bench $(TOOLS)/python -m frameworks build/hbmfit $(CASES)
+
+bench-install: wheel $(RELEASE)/debian.stamp
+	PYTHONPATH=tests/release $(RELEASE)/tools/bin/python bench/install.py
 
 bench-scores: build
 	@if test -x $(SHARED)/check; then $(SHARED)/check --binary build/hbmfit; \
@@ -129,7 +166,37 @@ build-envs/vllm.stamp: requirements/vllm.txt .venv/python.stamp
 	$(TOOLS)/uv pip install --quiet --no-deps --python $(TOOLS)/python --target build-envs/vllm -r $<
 	touch $@
 
+build-envs/actionlint.stamp: scripts/conda-env
+	scripts/conda-env build-envs/actionlint actionlint=1.7.12 shellcheck=0.11.0
+	touch $@
+
+# The release has tools of its own: a compiler that links against glibc 2.28, whatever this machine
+# has, and Pythons that also run in the bare Debian.
+$(RELEASE)/tools.stamp: requirements/release.txt requirements/python.txt scripts/conda-env
+	@scripts/install-packages release
+	platform=linux-$(subst x86_64,64,$(shell uname -m)); scripts/conda-env $(RELEASE)/tools \
+	  gxx_impl_$$platform=14 sysroot_$$platform=2.28 patchelf python=3.12 pip
+	$(RELEASE)/tools/bin/pip install --quiet --disable-pip-version-check --root-user-action=ignore -r $<
+	touch $@
+
+$(RELEASE)/python-%.stamp: $(RELEASE)/tools.stamp
+	scripts/conda-env $(RELEASE)/python-$* python=$* pip
+	$(RELEASE)/tools/bin/uv pip install --quiet --python $(RELEASE)/python-$* \
+	  --constraints requirements/python.txt nanobind scikit-build-core
+	touch $@
+
+$(RELEASE)/sources.stamp: scripts/get-sources
+	@scripts/install-packages release
+	scripts/get-sources $(RELEASE)/sources
+	touch $@
+
+$(RELEASE)/debian.stamp: scripts/bootstrap-debian
+	@scripts/install-packages debian
+	scripts/bootstrap-debian $(RELEASE)/debian
+	touch $@
+
 .PRECIOUS: .venv/%.stamp
 
 clean:
-	rm -rf build build-envs build-lint build-python build-sanitize build-threads build-wheel .venv
+	rm -rf build build-envs build-lint build-python build-release build-sanitize build-threads \
+	  build-wheel dist .venv

@@ -1,9 +1,7 @@
 #include "progress_line.h"
 
 #include <chrono>
-#include <condition_variable>
 #include <cstdio>
-#include <mutex>
 #include <system_error>
 
 #include <fmt/core.h>
@@ -31,14 +29,10 @@ std::string activity(const Progress& progress) {
 // Progress that cannot be written is no reason to fail.
 void replace_line(const std::string& text) { std::fputs(("\r" + text + "\x1B[K").c_str(), stderr); }
 
-void paint(const std::stop_token& stop, const Progress& progress) {
+void paint(const std::future<void>& stop, const Progress& progress) {
   const auto start = std::chrono::steady_clock::now();
-  std::mutex unshared;
-  std::unique_lock lock(unshared);
-  std::condition_variable_any sleeper;
   bool has_painted = false;
-  for (auto pause = 1000ms;
-       !sleeper.wait_for(lock, stop, pause, [&] { return stop.stop_requested(); }); pause = 200ms) {
+  for (auto pause = 1000ms; stop.wait_for(pause) == std::future_status::timeout; pause = 200ms) {
     const std::string text = activity(progress);
     if (text.empty() || !is_in_foreground()) continue;
     replace_line(fmt::format("{} ({} s)", text, (std::chrono::steady_clock::now() - start) / 1s));
@@ -52,7 +46,7 @@ void paint(const std::stop_token& stop, const Progress& progress) {
 ProgressLine::ProgressLine() {
   if (!can_redraw()) return;
   try {
-    painter_ = std::jthread(paint, std::cref(progress_));
+    painter_ = std::async(std::launch::async, paint, stop_.get_future(), std::cref(progress_));
   } catch (const std::system_error&) {
     return;  // with no thread to spare, the work goes on unseen
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <thread>
+#include <future>
 
 #include "hbmfit/base/progress.h"
 
@@ -15,7 +15,9 @@ class ProgressLine {
  private:
   Progress progress_;
   ProgressScope scope_{&progress_};
-  std::jthread painter_;
+  // Destroying the promise tells the painter to stop, and destroying its future waits for that.
+  std::future<void> painter_;
+  std::promise<void> stop_;
 };
 
 template <typename Work>

@@ -1,9 +1,9 @@
 #include "hbmfit/api/rehearse.h"
 
 #include <csignal>
-#include <filesystem>
 
 #include "hbmfit/base/error.h"
+#include "hbmfit/host/platform.h"
 #include "job_options.h"
 #include "report_options.h"
 
@@ -20,7 +20,7 @@ int run_rehearse(const Arguments& arguments) {
                           .save_programs = value_of(arguments, "--save-programs"),
                           .allow_network = arguments.contains("--allow-network"),
                           .no_isolation = arguments.contains("--no-isolation"),
-                          .hbmfit = std::filesystem::read_symlink("/proc/self/exe")};
+                          .hbmfit = probe::own_executable()};
   options.job.whole_run = presentation.page.has_value();
   // Ctrl-C ends the script, and what it did until then is reported. A second one ends this too.
   std::signal(SIGINT, [](int signal) { std::signal(signal, SIG_DFL); });

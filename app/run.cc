@@ -4,7 +4,6 @@
 #include <array>
 #include <csignal>
 #include <cstdio>
-#include <filesystem>
 
 #include <sys/resource.h>
 
@@ -12,6 +11,7 @@
 #include "hbmfit/base/error.h"
 #include "hbmfit/base/secrets.h"
 #include "hbmfit/base/text.h"
+#include "hbmfit/host/platform.h"
 #include "report_options.h"
 #include "terminal.h"
 
@@ -65,8 +65,7 @@ int run_job(const Arguments& arguments) {
                                          .jax_version = value_of(arguments, "--jax-version")}},
                      .dump = arguments.contains("--dump"),
                      .root = value_of(arguments, "--root").value_or("")};
-  if (arguments.contains("--fit"))
-    options.fit_with = std::filesystem::read_symlink("/proc/self/exe");
+  if (arguments.contains("--fit")) options.fit_with = probe::own_executable();
   const RunResult result = run(arguments.at("--"), options);
   // From here on, the only status that may change is 0, if something could not be written.
   std::signal(SIGPIPE, SIG_IGN);

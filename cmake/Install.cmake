@@ -2,8 +2,11 @@ include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
 if(SKBUILD)
-  # A wheel: the module, the command, and a copy of each library that not every Linux has.
-  if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  # A wheel: the module and the command. One that was built with the system's libraries, as by
+  # `pip install .`, also gets a copy of each that not every Linux has.
+  if(HBMFIT_BUNDLE)
+    include(cmake/Licences.cmake)
+  elseif(CMAKE_SYSTEM_NAME STREQUAL Linux)
     set_target_properties(hbmfit_python PROPERTIES INSTALL_RPATH $ORIGIN/lib)
     set_target_properties(hbmfit_command PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
     foreach(target hbmfit_python hbmfit_command)
@@ -29,6 +32,7 @@ if(SKBUILD)
       endforeach()
     ]] COMPONENT wheel)
   endif()
+  install(FILES python/_hbmfit_command.py DESTINATION . COMPONENT wheel)
   install(TARGETS hbmfit_python LIBRARY DESTINATION hbmfit COMPONENT wheel)
   install(TARGETS hbmfit_command RUNTIME DESTINATION hbmfit/bin COMPONENT wheel)
   return()

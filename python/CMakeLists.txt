@@ -16,6 +16,8 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/hbmfit)
 set_target_properties(hbmfit_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
 file(MAKE_DIRECTORY ${package}/bin)
 file(CREATE_LINK ${PROJECT_BINARY_DIR}/hbmfit ${package}/bin/hbmfit SYMBOLIC)
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/_hbmfit_command.py
+     ${CMAKE_CURRENT_BINARY_DIR}/_hbmfit_command.py SYMBOLIC)
 file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/hbmfit hbmfit/*)
 foreach(entry IN LISTS entries)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/hbmfit/${entry} ${package}/${entry} SYMBOLIC)

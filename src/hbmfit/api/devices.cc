@@ -8,6 +8,7 @@
 #include "hbmfit/base/error.h"
 #include "hbmfit/base/naming.h"
 #include "hbmfit/host/machine.h"
+#include "hbmfit/host/platform.h"
 #include "hbmfit/job/load/inputs.h"
 #include "hbmfit/read/log/cloud_logging.h"
 #include "hbmfit/read/log/listing/listing.h"
@@ -46,6 +47,8 @@ DevicesReport devices(const DevicesOptions& options) {
     const std::string name = name_of_input(*options.paste);
     return naming(name, [&] { return read_paste(open_file(*options.paste), name); });
   }
+  probe::require_linux("listing this machine's devices",
+                       "give a file with what nvidia-smi, rocm-smi, amd-smi or tpu-info printed");
   if (std::error_code ignored; !std::filesystem::is_directory(options.root + "/proc", ignored)) {
     throw Error(
         fmt::format("{}/proc: there is no such folder, so only a paste can be read", options.root));

@@ -1,13 +1,13 @@
 #include "hbmfit/api/diff.h"
 
 #include <algorithm>
-#include <charconv>
 #include <map>
 #include <memory>
 
 #include <fmt/core.h>
 
 #include "hbmfit/base/argument.h"
+#include "hbmfit/base/decimal.h"
 #include "hbmfit/job/explanation.h"
 #include "hbmfit/job/load/inputs.h"
 #include "hbmfit/job/load/module_choice.h"
@@ -19,12 +19,8 @@ namespace {
 Bytes parse_budget(std::string_view text, Bytes whole) {
   text = trim(text);
   if (text.ends_with('%')) {
-    const std::string_view number = trim(text.substr(0, text.size() - 1));
-    double share = -1;
-    const char* const last = std::to_address(number.end());
-    if (std::from_chars(std::to_address(number.begin()), last, share).ptr == last && share >= 0 &&
-        share <= 1e6)
-      return scale(whole, share / 100);
+    const double share = parse_decimal(trim(text.substr(0, text.size() - 1))).value_or(-1);
+    if (share >= 0 && share <= 1e6) return scale(whole, share / 100);
   } else if (const auto size = parse_size(text);
              size && (size->bytes == Bytes{} || is_letter(text.back()))) {
     return size->bytes;

@@ -16,6 +16,7 @@
 #include "hbmfit/host/agent.h"
 #include "hbmfit/host/isolation.h"
 #include "hbmfit/host/output.h"
+#include "hbmfit/host/platform.h"
 #include "hbmfit/host/python.h"
 #include "hbmfit/job/job.h"
 #include "hbmfit/job/rehearsal.h"
@@ -153,6 +154,7 @@ void save_programs(const fs::path& folder, Rehearsal& rehearsal) {
 }  // namespace
 
 Report rehearse(const std::vector<std::string>& command, const RehearseOptions& options) {
+  probe::require_linux("rehearse", "hbmfit.jax.estimate and hbmfit.jax.fit take the step itself");
   if (command.empty()) throw Error("no command was given");
   const auto count = [](const char* name, const JobOptions::Text& text, std::int64_t otherwise) {
     return text ? read_argument(name, *text, parse_count) : otherwise;

@@ -19,6 +19,7 @@
 #include "hbmfit/diagnose/watched.h"
 #include "hbmfit/host/agent.h"
 #include "hbmfit/host/job.h"
+#include "hbmfit/host/platform.h"
 #include "hbmfit/host/sampler.h"
 #include "hbmfit/job/explanation.h"
 #include "hbmfit/job/load/inputs.h"
@@ -147,6 +148,7 @@ Report report_on(Evidence evidence, const probe::Ending& ending, probe::Observat
 }  // namespace
 
 RunResult run(const std::vector<std::string>& command, const RunOptions& options) {
+  probe::require_linux("run", "pipe the job's output instead: python train.py 2>&1 | hbmfit -");
   if (command.empty()) throw Error("no command was given");
   // A slip in an option must not wait for the job.
   ExplainOptions checked = options.explain;

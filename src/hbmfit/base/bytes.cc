@@ -1,11 +1,11 @@
 #include "hbmfit/base/bytes.h"
 
 #include <array>
-#include <charconv>
 #include <cmath>
 
 #include <fmt/core.h>
 
+#include "hbmfit/base/decimal.h"
 #include "hbmfit/base/error.h"
 #include "hbmfit/base/text.h"
 
@@ -93,11 +93,10 @@ std::optional<PrintedSize> parse_size(std::string_view text) {
     const auto exact = parse_integer(*number);
     return exact ? std::optional(PrintedSize{{*exact}, {}}) : std::nullopt;
   }
-  double value = 0;
-  const char* const last = number->data() + number->size();
-  const auto [stop, problem] = std::from_chars(number->data(), last, value);
-  value = std::ldexp(value, *shift);
-  if (problem != std::errc() || stop != last || value >= two_to_the_63) return std::nullopt;
+  const auto units = parse_decimal(*number);
+  if (!units) return std::nullopt;
+  const double value = std::ldexp(*units, *shift);
+  if (value >= two_to_the_63) return std::nullopt;
 
   // XLA cuts to the next unit down before it rounds, so the error can pass half a last digit.
   const auto decimals = point == std::string::npos ? 0 : number->size() - point - 1;

@@ -1,11 +1,11 @@
 #include "hbmfit/frameworks/choice.h"
 
-#include <charconv>
 #include <cmath>
 
 #include <fmt/core.h>
 
 #include "hbmfit/base/bytes.h"
+#include "hbmfit/base/decimal.h"
 #include "hbmfit/base/error.h"
 #include "hbmfit/base/text.h"
 
@@ -30,10 +30,8 @@ std::int64_t parse_whole(std::string_view text, std::int64_t most) {
 
 double parse_positive(std::string_view text) {
   text = trim(text);
-  double number = 0;
-  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (problem != std::errc() || end != text.data() + text.size() || !std::isfinite(number) ||
-      number <= 0) {
+  const double number = parse_decimal(text).value_or(0);
+  if (!std::isfinite(number) || number <= 0) {
     throw Error(fmt::format("'{}' is not a number above 0", printable(text.substr(0, 80))));
   }
   return number;

@@ -2,6 +2,8 @@
 
 #include <array>
 #include <cerrno>
+#include <cstdio>
+#include <memory>
 
 #include <spawn.h>
 #include <sys/mman.h>
@@ -13,10 +15,19 @@
 namespace hbmfit::probe {
 namespace {
 
-// The child's streams are files in memory, which have no name to clean up and, unlike pipes, never
-// fill.
+Descriptor nameless_file() {
+#ifdef __linux__
+  return Descriptor(memfd_create("hbmfit", MFD_CLOEXEC));  // which needs no writable folder
+#else
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::tmpfile(), std::fclose);
+  if (!file) fail_with_errno("make a temporary file");
+  return Descriptor(dup(fileno(file.get())));
+#endif
+}
+
+// The child's streams are files, which have no name to clean up and, unlike pipes, never fill.
 Descriptor file_with(std::string_view content) {
-  Descriptor file(memfd_create("hbmfit", MFD_CLOEXEC));
+  Descriptor file = nameless_file();
   for (std::size_t done = 0; done < content.size();) {
     const ssize_t count = pwrite(file.number(), content.data() + done, content.size() - done,
                                  static_cast<off_t>(done));

@@ -5,6 +5,11 @@
 #include <string_view>
 #include <vector>
 
+#ifdef __APPLE__  // where a library has no `environ`
+#include <crt_externs.h>
+#define environ (*_NSGetEnviron())
+#endif
+
 namespace hbmfit::probe {
 
 // All that a child process wrote, and how it ended.

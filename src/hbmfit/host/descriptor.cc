@@ -27,7 +27,12 @@ void Descriptor::close() {
 
 Pipe make_pipe() {
   std::array ends = {-1, -1};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) fail_with_errno("open a pipe");
+#ifdef __linux__
+  const int result = pipe2(ends.data(), O_CLOEXEC);
+#else
+  const int result = pipe(ends.data());
+#endif
+  if (result != 0) fail_with_errno("open a pipe");
   return {Descriptor(ends[0]), Descriptor(ends[1])};
 }
 

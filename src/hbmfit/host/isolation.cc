@@ -1,5 +1,7 @@
 #include "hbmfit/host/isolation.h"
 
+#ifdef __linux__
+
 #include <algorithm>
 #include <array>
 #include <cerrno>
@@ -77,12 +79,13 @@ std::vector<std::string> mount_points() {
 
 // With all the mounts beneath it. The C library has had mount_setattr only since 2.36.
 void bind_read_only(const fs::path& from, const fs::path& to) {
-  constexpr std::uint64_t read_only = 1;  // MOUNT_ATTR_RDONLY
-  constexpr unsigned recursive = 0x8000;  // AT_RECURSIVE
+  constexpr long mount_setattr_call = 442;  // on x86-64 and Arm alike; older headers lack it
+  constexpr std::uint64_t read_only = 1;    // MOUNT_ATTR_RDONLY
+  constexpr unsigned recursive = 0x8000;    // AT_RECURSIVE
   const std::array<std::uint64_t, 4> attributes = {read_only};
   require(mount(from.c_str(), to.c_str(), nullptr, MS_BIND | MS_REC, nullptr),
           "bind " + from.string());
-  require(syscall(SYS_mount_setattr, AT_FDCWD, to.c_str(), recursive, attributes.data(),
+  require(syscall(mount_setattr_call, AT_FDCWD, to.c_str(), recursive, attributes.data(),
                   sizeof attributes),
           "make a mount read-only, which takes Linux 5.12");
 }
@@ -292,3 +295,14 @@ IsolatedEnding run_isolated(const std::vector<std::string>& command,
 }
 
 }  // namespace hbmfit::probe
+
+#else
+
+hbmfit::probe::IsolatedEnding hbmfit::probe::run_isolated(const std::vector<std::string>&,
+                                                          const std::vector<std::string>&,
+                                                          const std::optional<Isolation>&,
+                                                          std::chrono::seconds) {
+  return {.refusal = "it is not Linux"};
+}
+
+#endif

@@ -11,7 +11,8 @@ namespace hbmfit::probe {
 
 HostMemory host_memory(const std::string& root);
 
-// NVIDIA's management library, if the machine has it. Loading it is slow, so it is kept.
+// NVIDIA's management library, if the machine has it. Loading it is slow, so it is kept. Where it
+// cannot be loaded, as in the static command, each look runs nvidia-smi.
 class Nvml {
  public:
   Nvml();
@@ -25,6 +26,9 @@ class Nvml {
   void* library_ = nullptr;
   int status_ = 0;  // of its initialisation
 };
+
+// Gives whether nvidia-smi could be started.
+bool add_gpus_from_nvidia_smi(Listing& listing);
 
 void add_amd_gpus(const std::string& root, Listing& listing);
 void add_tpus(const std::string& root, Listing& listing);

@@ -221,11 +221,10 @@ Nvml::~Nvml() {
 
 void Nvml::add_gpus(const std::string& root, Listing& listing) const {
   if (library_ == nullptr) {
-    if (has_nvidia_card(root)) {
+    if (!add_gpus_from_nvidia_smi(listing) && has_nvidia_card(root)) {
       listing.notes.emplace_back(
-          "There is an NVIDIA card, but no `libnvidia-ml.so.1` to ask. Install the driver, or "
-          "start "
-          "the container with `--gpus all`.");
+          "There is an NVIDIA card, but no `nvidia-smi` on PATH, and `libnvidia-ml.so.1` cannot be "
+          "loaded. Install the driver, or start the container with `--gpus all`.");
     }
     return;
   }

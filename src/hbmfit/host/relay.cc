@@ -11,7 +11,6 @@
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <termios.h>
 #include <unistd.h>
@@ -28,8 +27,9 @@ constexpr int running = 3;  // at its end once the job has ended
 constexpr int problems = 4;
 
 void close_from(int first) {
-#ifdef SYS_close_range
-  if (syscall(SYS_close_range, first, ~0U, 0) == 0) return;
+#ifdef __linux__
+  constexpr long close_range_call = 436;  // on x86-64 and Arm alike; older headers lack it
+  if (syscall(close_range_call, first, ~0U, 0) == 0) return;
 #endif
   const long end = std::min(sysconf(_SC_OPEN_MAX), 1L << 16);
   for (int number = first; number < end; ++number) close(number);

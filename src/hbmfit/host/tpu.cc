@@ -6,7 +6,10 @@
 
 #include <fmt/core.h>
 #include <sys/stat.h>
+#include <sys/types.h>
+#ifdef __linux__
 #include <sys/sysmacros.h>
+#endif
 
 #include "hbmfit/base/text.h"
 #include "hbmfit/hardware/catalogue.h"

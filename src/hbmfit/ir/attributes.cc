@@ -1,10 +1,10 @@
 #include "hbmfit/ir/attributes.h"
 
 #include <array>
-#include <charconv>
 #include <string>
 #include <unordered_map>
 
+#include "hbmfit/base/decimal.h"
 #include "hbmfit/base/text.h"
 #include "hbmfit/hlo/attribute_text.h"
 #include "hbmfit/hlo/spelling.h"
@@ -34,9 +34,7 @@ std::string_view attribute(const Node& node, std::string_view key) {
 
 std::optional<double> parse_number(std::string_view text) {
   if (text == "true" || text == "false") return text == "true" ? 1 : 0;
-  double value = 0;
-  const auto [end, problem] = std::from_chars(text.begin(), text.end(), value);
-  return problem == std::errc() && end == text.end() ? std::optional(value) : std::nullopt;
+  return parse_decimal(text);
 }
 
 // "b01f" with `b` and `f` gives the places of b, f, 0 and 1.

@@ -1,11 +1,11 @@
 #include "hbmfit/job/job.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include <fmt/core.h>
 
 #include "hbmfit/base/argument.h"
+#include "hbmfit/base/decimal.h"
 #include "hbmfit/frameworks/pool.h"
 
 namespace hbmfit {
@@ -15,12 +15,9 @@ double parse_fraction(std::string_view text) {
   text = trim(text);
   const bool is_percent = text.ends_with('%');
   text.remove_suffix(is_percent ? 1 : 0);
-  double value = 0;
-  const auto [end, problem] = std::from_chars(text.begin(), text.end(), value);
-  value /= is_percent ? 100 : 1;
+  const double value = parse_decimal(text).value_or(0) / (is_percent ? 100 : 1);
   const bool is_share = value >= 0.01 && value <= 1;  // and so not NaN
-  if (problem != std::errc() || end != text.end() || !is_share)
-    throw Error("expected a fraction up to 1, such as 0.9");
+  if (!is_share) throw Error("expected a fraction up to 1, such as 0.9");
   return value;
 }
 

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 
 #include <fmt/core.h>
 
+#include "hbmfit/base/decimal.h"
 #include "hbmfit/base/error.h"
 #include "hbmfit/base/text.h"
 #include "hbmfit/evidence/workload.h"
@@ -35,11 +35,8 @@ class ServerLog {
 
   std::optional<double> number(const std::string& name) const {
     constexpr double largest = 1e8;
-    const std::string digits = text(name);
-    double value = 0;
-    const char* const end = digits.data() + digits.size();
-    const bool is_whole = !digits.empty() && std::from_chars(digits.data(), end, value).ptr == end;
-    return is_whole && std::abs(value) < largest ? std::optional(value) : std::nullopt;
+    const auto value = parse_decimal(text(name));
+    return value && std::abs(*value) < largest ? value : std::nullopt;
   }
 
   std::int64_t count(const std::string& name, std::int64_t otherwise) const {

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <stdexcept>
 #include <utility>
 
 #include <fmt/core.h>
 
+#include "hbmfit/base/decimal.h"
 #include "hbmfit/base/error.h"
 #include "hbmfit/base/text.h"
 #include "hbmfit/read/config/key_table.h"
@@ -38,10 +38,7 @@ std::string_view next_token(std::string_view& rest) {
 }
 
 std::optional<double> plain_number(const std::string& text) {
-  double number = 0;
-  const char* const last = text.data() + text.size();
-  const auto [end, problem] = std::from_chars(text.data(), last, number);
-  if (problem == std::errc() && end == last && std::isfinite(number)) return number;
+  if (const auto number = parse_decimal(text); number && std::isfinite(*number)) return number;
   const std::string word = lower(text);
   if (word == "true" || word == "false") return word == "true" ? 1 : 0;
   return std::nullopt;

@@ -1,7 +1,6 @@
 #include "hbmfit/read/config/key_table.h"
 
 #include <algorithm>
-#include <charconv>
 #include <set>
 #include <utility>
 
@@ -9,6 +8,7 @@
 #include <fnmatch.h>
 
 #include "hbmfit/base/data.h"
+#include "hbmfit/base/decimal.h"
 #include "hbmfit/base/error.h"
 #include "hbmfit/base/text.h"
 
@@ -23,10 +23,8 @@ constexpr std::size_t most_listed = 40;
 std::string normal_form(std::string_view value) {
   const std::string text = lower(join(items_in(value), ","));
   if (text == "none" || text == "null" || text == "{}") return "";
-  double number = 0;
-  const char* const last = text.data() + text.size();
-  const auto [end, problem] = std::from_chars(text.data(), last, number);
-  return problem == std::errc() && end == last ? fmt::format("{}", number) : text;
+  const auto number = parse_decimal(text);
+  return number ? fmt::format("{}", *number) : text;
 }
 
 // Whether all but a few neighbouring letters agree.

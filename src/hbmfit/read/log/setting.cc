@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <array>
-#include <charconv>
 
+#include "hbmfit/base/decimal.h"
 #include "hbmfit/base/text.h"
 #include "hbmfit/frameworks/pool.h"
 #include "hbmfit/read/log/context.h"
@@ -147,9 +147,7 @@ std::optional<double> pool_share_in(const std::vector<Transcript>& transcripts) 
     for (const Match& match : find_some(
              whole(transcript), R"(client_mem_fraction [\]:=,]{1,2} (?P<share>0?\.\d{1,4}|1))")) {
       const std::string_view text = flat_of(capture(match, "share").value());
-      if (double value = 0;
-          std::from_chars(text.begin(), text.end(), value).ec == std::errc() && value >= 0.01)
-        share = value;
+      if (const double value = parse_decimal(text).value_or(0); value >= 0.01) share = value;
     }
   }
   const auto stops_growth = [](const Transcript& transcript) {

@@ -1,8 +1,8 @@
-#include <charconv>
 #include <cmath>
 
 #include <fmt/core.h>
 
+#include "hbmfit/base/decimal.h"
 #include "hbmfit/base/error.h"
 #include "hbmfit/base/text.h"
 #include "hbmfit/ir/attributes.h"
@@ -146,8 +146,7 @@ std::optional<std::vector<Id>> GraphReader::read_batch_norm(const Operation& ope
       splat_of(attribute_of(document_, operation, {"epsilon"}).value_or(Terms()),
                *find_element_type("f32"))
           .value_or("");
-  double epsilon = NAN;
-  std::from_chars(literal.data(), literal.data() + literal.size(), epsilon);
+  const double epsilon = parse_decimal(literal).value_or(NAN);
   if (!follows_opcode(operation) || uses.operands.empty() || results.empty() ||
       !is_floating(results[0].type) || feature.size() != 1 || !std::isfinite(epsilon))
     return std::nullopt;

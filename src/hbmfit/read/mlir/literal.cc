@@ -3,6 +3,7 @@
 #include <charconv>
 #include <cstdint>
 
+#include "hbmfit/base/decimal.h"
 #include "hbmfit/hlo/spelling.h"
 #include "hbmfit/read/mlir/terms.h"
 
@@ -26,7 +27,7 @@ std::optional<std::string> splat_of(Terms value, ElementType type) {
     std::from_chars(text.data() + 2, text.data() + text.size(), bits, 16);
     number = float_from_bits(bits, type);
   } else {
-    std::from_chars(text.data(), text.data() + text.size(), number);
+    number = parse_decimal(text).value_or(0);
   }
   return float_text(number, type);
 }
