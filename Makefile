@@ -66,7 +66,10 @@ wheel: $(RELEASE)/tools.stamp $(RELEASE)/sources.stamp $(PYTHONS:%=$(RELEASE)/py
 
 test-wheel:
 	@$(MAKE) $(SIDE_BY_SIDE) wheel $(RELEASE)/debian.stamp
-	$(RELEASE)/tools/bin/pytest tests/release
+	$(RELEASE)/tools/bin/pytest tests/release/test_dist.py
+	$(RELEASE)/tools/bin/uv pip install --quiet --python $(RELEASE)/tools --reinstall --no-cache \
+	  --no-index --find-links dist hbmfit
+	PATH=$(CURDIR)/$(RELEASE)/tools/bin:$$PATH scripts/test-installed
 
 # clang-tidy takes each file alone, and so also shows that it includes what it uses.
 lint: configure .venv/lint.stamp build-envs/actionlint.stamp

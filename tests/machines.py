@@ -26,6 +26,11 @@ class Machine:
         (self.root / path).parent.mkdir(parents=True, exist_ok=True)
         (self.root / path).symlink_to(target)
 
+    def program(self, name, lines):
+        """A shell script in bin/."""
+        self.write(f"bin/{name}", f"#!/bin/sh\n{lines}")
+        (self.root / "bin" / name).chmod(0o755)
+
     def process(self, pid, command, *files, age=7200):
         start = (90000 - age) * os.sysconf("SC_CLK_TCK")
         self.folder(

@@ -1,10 +1,12 @@
 """`hbmfit devices` on made-up machines, and on this one."""
 
+import ctypes.util
 import json
 import os
 
 import pytest
 from machines import GIB, Machine
+from pastes import MIB, nvidia_smi
 
 GPU = f"gpu A100 {40 * GIB} {GIB // 2} {12 * GIB}\n"
 
@@ -70,6 +72,24 @@ def test_nvidia(machine, look):
         (None, None, None),
     ]
     assert "    8.00 GiB  pid 50  root       2 h  python train.py\n" in look(as_json=False)
+
+
+@pytest.mark.skipif(bool(ctypes.util.find_library("nvidia-ml")), reason="this machine has NVML")
+def test_without_nvml_nvidia_smi_is_asked(hbmfit, machine):
+    def look(lines):
+        machine.program("nvidia-smi", lines)
+        variables = {"PATH": f"{machine.root}/bin:{os.defpath}"}
+        return json.loads(hbmfit("devices", "--root", machine.root, "--json", env=variables).stdout)
+
+    machine.process(50, "python train.py")  # and 51 has vanished
+    machine.write("table", nvidia_smi((0, []), (900, [(50, "...thon", 800), (51, "gone", 100)])))
+    report = look(f"cat {machine.root}/table")
+    assert [device["used_bytes"] for device in report["devices"]] == [0, 900 * MIB]
+    assert holders(report) == [("1", 50, 800 * MIB), ("1", 51, 100 * MIB)]
+    assert [process["command"] for process in report["processes"]] == ["python train.py", None]
+    report = look("echo 'No driver.'; echo 'Install one.'; exit 9")
+    assert report["devices"] == []
+    assert report["notes"] == ['NVIDIA\'s GPUs cannot be listed: nvidia-smi says "No driver.".']
 
 
 LIST = "nvmlDeviceGetComputeRunningProcesses"

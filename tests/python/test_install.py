@@ -1,10 +1,12 @@
-"""Installs as users do, outside the checkout. The library's objects come from ccache."""
+"""Installs from source, outside the checkout. The library's objects come from ccache.
+
+tests/release has the sdist and the wheels.
+"""
 
 import os
 import shutil
 import subprocess
 import sys
-import zipfile
 
 import pytest
 
@@ -44,35 +46,23 @@ def checkout(root, scratch):
     return copy
 
 
-def check_install(pip, source, folder, log):
+def test_it_installs_from_git_with_copies_of_the_systems_libraries(pip, checkout, scratch, root):
+    folder, log = scratch / "from-git", root / "tests/golden/tpu-model-state.log"
     run(sys.executable, "-m", "venv", "--without-pip", folder)
-    pip("--python", folder / "bin" / "python", "install", source)
+    pip("--python", folder / "bin" / "python", "install", f"git+file://{checkout}")
     assert run(folder / "bin" / "hbmfit", log).startswith("Out of memory")
     place, cause = run(folder / "bin" / "python", "-I", "-c", USE, log).split()
     assert place.startswith(str(folder))
     assert cause == "model-state"
 
-
-def test_the_sdist_builds_a_self_contained_wheel_that_installs(pip, checkout, scratch, root):
-    build = f"import scikit_build_core.build as b; b.build_sdist({str(scratch)!r})"
-    run(sys.executable, "-c", build, cwd=checkout)
-    (sdist,) = scratch.glob("hbmfit-*.tar.gz")
-    pip("wheel", "--wheel-dir", scratch, sdist)
-    (wheel,) = scratch.glob("*.whl")  # so it depends on nothing
-    names = zipfile.ZipFile(wheel).namelist()
-    assert {"hbmfit/py.typed", "hbmfit/_core.pyi", "hbmfit/jax/__init__.py"} <= set(names)
-
-    folder = scratch / "from-wheel"
-    check_install(pip, wheel, folder, root / "tests/golden/tpu-model-state.log")
+    assert len(list(folder.glob("lib/*/site-packages/*.dist-info"))) == 1  # it needs no other
     (package,) = folder.glob("lib/*/site-packages/hbmfit")
+    assert all((package / name).exists() for name in ("py.typed", "_core.pyi", "jax/__init__.py"))
     for binary in (package / "bin" / "hbmfit", *package.glob("_core*.so")):
-        ours = [line for line in run("ldd", binary).splitlines() if "re2" in line or "fmt" in line]
+        lines = run("ldd", binary).splitlines()
+        ours = [line for line in lines if any(name in line for name in ("absl", "fmt", "re2"))]
+        assert ours
         assert all(str(package) in line for line in ours)
-
-
-def test_it_installs_from_git(pip, checkout, scratch, root):
-    log = root / "tests/golden/tpu-model-state.log"
-    check_install(pip, f"git+file://{checkout}", scratch / "from-git", log)
 
 
 def test_a_missing_library_is_named_with_its_package(root, tmp_path):
