@@ -21,7 +21,7 @@ BIN = Path(sys.executable).parent
 LOG = ROOT / "examples/train-step.log"
 WHEELS = sorted(DIST.glob("hbmfit-*.whl"))
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
-LIBRARIES = {"absl", "CLI11", "fmt", "nlohmann_json", "protozero", "re2", "yaml-cpp", "ZLIB"}
+LIBRARIES = {"absl", "CLI11", "fmt", "nlohmann_json", "protozero", "re2", "utf", "yaml-cpp", "ZLIB"}
 
 EXPLAIN_AND_FIT = """
 if command -v cc c++ gcc g++ clang ld; then exit 1; fi
