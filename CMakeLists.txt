@@ -48,8 +48,8 @@ add_library(hbmfit::hbmfit ALIAS hbmfit)
 target_include_directories(hbmfit PUBLIC src)
 target_compile_features(hbmfit PUBLIC cxx_std_20)
 target_compile_definitions(hbmfit PRIVATE HBMFIT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(hbmfit PRIVATE
-  hbmfit_options absl::inlined_vector absl::strings fmt::fmt nlohmann_json::nlohmann_json
+target_link_libraries(hbmfit PUBLIC absl::inlined_vector PRIVATE
+  hbmfit_options absl::strings fmt::fmt nlohmann_json::nlohmann_json
   protozero::protozero re2::re2 Threads::Threads yaml-cpp::yaml-cpp ZLIB::ZLIB ${CMAKE_DL_LIBS})
 
 file(GLOB app_sources CONFIGURE_DEPENDS app/*.cc)
