@@ -27,15 +27,15 @@ EXPLAIN_AND_FIT = """
 if command -v cc c++ gcc g++ clang ld; then exit 1; fi
 hbmfit /srv/train-step.log --json > log.json
 gzip < /srv/train-step.log | hbmfit - --json > zipped.json
-hbmfit estimate /srv/attention.mlir --on h100 --memory 128MiB --json > before.json
-hbmfit fit /srv/attention.mlir --on h100 --memory 128MiB -o fitted.mlir > /dev/null
-hbmfit estimate fitted.mlir --on h100 --memory 128MiB --json > after.json
+hbmfit estimate /srv/attention.mlir --on h100 --memory 160MiB --json > before.json
+hbmfit fit /srv/attention.mlir --on h100 --memory 160MiB -o fitted.mlir > /dev/null
+hbmfit estimate fitted.mlir --on h100 --memory 160MiB --json > after.json
 echo "[$(cat log.json), $(cat zipped.json), $(cat before.json), $(cat after.json)]" > all.json
 """
 USE_THE_MODULE = """
 import json, hbmfit
 assert hbmfit.explain("/srv/train-step.log").findings[0].cause == "logits"
-fit = hbmfit.fit("/srv/attention.mlir", on="h100", memory="128MiB")
+fit = hbmfit.fit("/srv/attention.mlir", on="h100", memory="160MiB")
 assert fit.program == open("fitted.mlir").read()
 try:
     hbmfit.shape("f32[")

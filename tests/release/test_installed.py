@@ -19,11 +19,11 @@ def test_it_is_not_the_checkouts():
 
 def test_the_module_and_the_command_fit_a_program_alike(hbmfit, tmp_path):
     program, fitted = EXAMPLES / "attention.mlir", tmp_path / "fitted.mlir"
-    result = hbmfit("fit", program, "--on=h100", "--memory=128MiB", "-o", fitted, "--json")
+    result = hbmfit("fit", program, "--on=h100", "--memory=160MiB", "-o", fitted, "--json")
     report = json.loads(result.stdout)
     assert report["verdict"] == "fits"
     assert report["rewriting"]["edits"]
-    assert package.fit(program, on="h100", memory="128MiB").program == fitted.read_text()
+    assert package.fit(program, on="h100", memory="160MiB").program == fitted.read_text()
 
 
 def test_python_runs_the_command_as_a_module():

@@ -42,7 +42,7 @@ std::optional<Span> span_along(const Topology& topology, const std::vector<Devic
   std::vector<std::int64_t> coordinates;
   for (const DeviceOrder& group : all) {
     distinct(group, [&](std::int64_t id) { return place_of(topology, id)[axis]; }, coordinates);
-    span.chips = std::max(span.chips, std::ssize(coordinates));
+    span.chips = std::max<std::int64_t>(span.chips, std::ssize(coordinates));
     links += reach(coordinates, length, topology.wraps[axis]);
     steps += std::ssize(coordinates) - 1;
   }
@@ -72,7 +72,7 @@ AxisLinks links_between_hosts(std::int64_t host_devices, const std::vector<Devic
   std::vector<std::int64_t> hosts;
   for (const DeviceOrder& group : all) {
     distinct(group, [&](std::int64_t id) { return id / host_devices; }, hosts);
-    links.islands = std::max(links.islands, std::ssize(hosts));
+    links.islands = std::max<std::int64_t>(links.islands, std::ssize(hosts));
   }
   links.local = ceil_divide(std::ssize(all.front()), links.islands);
   return links;

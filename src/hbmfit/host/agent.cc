@@ -6,6 +6,7 @@
 #include <system_error>
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include "hbmfit/base/error.h"
 #include "hbmfit/host/output.h"

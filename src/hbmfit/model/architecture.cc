@@ -19,7 +19,8 @@ std::vector<LayerKind> kinds_in(const std::vector<LayerShape>& plan) {
 std::int64_t cycle_of(const Architecture& model) {
   constexpr std::int64_t longest_cycle = 8;
   const std::vector<LayerShape>& plan = model.plan;
-  for (std::int64_t size = 1; size <= std::min(longest_cycle, std::ssize(plan)); ++size) {
+  for (std::int64_t size = 1; size <= std::min<std::int64_t>(longest_cycle, std::ssize(plan));
+       ++size) {
     // A few dense layers before the experts are not a cycle.
     if (size == std::ssize(plan) && plan.front().attention == plan.back().attention) break;
     if (std::equal(plan.begin() + size, plan.end(), plan.begin())) return size;

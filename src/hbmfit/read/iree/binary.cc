@@ -45,7 +45,8 @@ std::int64_t Header::number(std::int64_t offset, int width) {
 
 void Header::forget(std::int64_t offset) {
   while (start_ < offset) {
-    const std::int64_t count = std::min(offset - start_, std::max(chunk_bytes, std::ssize(held_)));
+    const std::int64_t count =
+        std::min(offset - start_, std::max<std::int64_t>(chunk_bytes, std::ssize(held_)));
     bytes(start_, count);
     held_.erase(0, count);
     start_ += count;
