@@ -85,7 +85,7 @@ def test_without_nvml_nvidia_smi_is_asked(hbmfit, machine):
     machine.write("table", nvidia_smi((0, []), (900, [(50, "...thon", 800), (51, "gone", 100)])))
     report = look(f"cat {machine.root}/table")
     assert [device["used_bytes"] for device in report["devices"]] == [0, 900 * MIB]
-    assert holders(report) == [("1", 50, 800 * MIB), ("1", 51, 100 * MIB)]
+    assert holders(report) == [(1, 50, 800 * MIB), (1, 51, 100 * MIB)]
     assert [process["command"] for process in report["processes"]] == ["python train.py", None]
     report = look("echo 'No driver.'; echo 'Install one.'; exit 9")
     assert report["devices"] == []
