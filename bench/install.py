@@ -2,8 +2,8 @@
 
 Usage: make bench-install
 
-The files are in a folder, so no download is timed. The target for the first answer is under ten
-seconds. Its peer is the same install of pip's own wheel, which is pure Python; a start's peer is a
+The files are in a folder, so no download is timed. Installing and explaining must take under ten
+seconds. The peer is the same install of pip's own wheel, which is pure Python; a start's peer is a
 Python that does nothing.
 """
 
@@ -21,7 +21,7 @@ WHEEL = {
     "make an environment": "python -m venv env; source env/bin/activate",
     "install the wheel": "pip install --quiet --no-index --find-links /mnt hbmfit",
     "explain a log": EXPLAIN,
-    "peer": "pip install -q --no-index --target peer /opt/lib/python*/ensurepip/_bundled/pip-*.whl",
+    "peer": "pip install -q --no-index -t peer /opt/lib/python3.??/ensurepip/_bundled/pip-*.whl",
     "starts": f"for i in $(seq {STARTS}); do {EXPLAIN}; done",
     "peer's starts": f"for i in $(seq {STARTS}); do python -c pass; done",
 }
@@ -44,13 +44,11 @@ def seconds_of(steps: dict[str, str], python: str | None) -> dict[str, float]:
 def main() -> None:
     for python in PYTHONS:
         seconds = seconds_of(WHEEL, python)
-        first = list(seconds.items())[:3]
+        install, explain = seconds["install the wheel"], seconds["explain a log"]
         start, idle = seconds["starts"] / STARTS, seconds["peer's starts"] / STARTS
-        print(f"Python {python}: first answer in {sum(own for _, own in first):.1f} s")
-        print("  " + ", ".join(f"{name} {own:.2f} s" for name, own in first))
-        print(
-            f"  installing takes {seconds['install the wheel'] / seconds['peer']:.2f} of pip's own"
-        )
+        print(f"Python {python}: installed and explained in {install + explain:.2f} s")
+        print(f"  making the environment first takes {seconds['make an environment']:.2f} s")
+        print(f"  installing takes {install:.2f} s, {install / seconds['peer']:.2f} of pip's own")
         print(f"  a later answer takes {start * 1000:.0f} ms, {start / idle:.1f} of Python's start")
     static = seconds_of(STATIC, None)
     print("Static: " + ", ".join(f"{name} {own:.3f} s" for name, own in static.items()))
