@@ -119,7 +119,10 @@ void allow_for_edits(Prediction& prediction) {
   }
   const ProgramTotals totals = totals_of(prediction.map.assignment);
   const auto made = static_cast<double>((totals.total - *totals.arguments).count);
-  prediction.uncertainty.least_above = std::clamp(copies * largest, least * made, most * made);
+  // The block that a tiling loop leaves over may be made before the loop, and last through it.
+  Uncertainty& uncertainty = prediction.uncertainty;
+  uncertainty.least_above =
+      std::max(std::clamp(copies * largest, least * made, most * made), uncertainty.largest);
 }
 
 Footprint footprint_of(const Prediction& prediction) {

@@ -30,7 +30,8 @@ bool Preference::is_worth_it(const Merit& from, const Merit& leaner) const {
                            ? heuristics_.worth_of_certainty * (risk(from) - risk(leaner)) +
                                  heuristics_.least_worth * saving
                            : heuristics_.worth_of_fitting * saving;
-  return leaner.seconds / from.seconds - 1 <= worth;
+  // A version that is still no slower than the original costs nothing.
+  return leaner.seconds / std::max(from.seconds, 1.0) - 1 <= worth;
 }
 
 bool Preference::is_better(const Merit& one, const Merit& other) const {
