@@ -30,7 +30,7 @@ constexpr double of_guess = 0.15;
 
 // On a GPU most of the error is a whole array more or less, which is allowed for apart.
 Spread of_chosen(Backend backend) {
-  if (backend == Backend::gpu) return {0.07, 0.05};
+  if (backend == Backend::gpu) return {0.07, 0.045};
   return backend == Backend::tpu ? Spread{0.28, 0.4} : Spread{0.5, 0.6};
 }
 
@@ -255,14 +255,16 @@ void doubt_gpu(const compiler::Compilation& compilation, const compiler::Machine
   const Graph& graph = compilation.scheduled;
   const double peak = compilation.least_peak;
   // Where a long formula outgrows a kernel, the smallest difference moves the cut.
-  const double cut = compilation.cut_bytes;
+  const double cut = compilation.close_calls.cut_bytes;
   uncertainty.extra +=
       widened_fp8(graph) + block_totals(graph) + solved_matrices(graph) + std::min(2 * cut, peak);
-  // Collectives may overlap less than we have them do.
+  // Collectives may overlap less than we have them do, or a little more.
   const double overlapping = std::max(compilation.final_peak.value_or(peak) - peak, 0.0);
+  uncertainty.extra += overlapping / 4;
   uncertainty.spared = overlapping / 2 + std::min(cut, peak / 2);
   uncertainty.largest = largest_temporary(graph);
-  uncertainty.doubled = std::max(exposed_sum(graph), renewed_state(graph));
+  uncertainty.added =
+      std::max({exposed_sum(graph), renewed_state(graph), compilation.close_calls.repeated_bytes});
   uncertainty.live_peak = peak - compilation.recomputed;
 }
 
@@ -323,8 +325,7 @@ void add_range(const Uncertainty& uncertainty, ProgramTotals& totals) {
       std::min(of_largest.over * uncertainty.largest, most_for_largest.over * total)};
   // Each of these is one array more for a moment, and they seldom meet. The last is what we place
   // in donated arguments.
-  const double one_more =
-      std::max({largest.over, uncertainty.doubled, uncertainty.live_peak - made});
+  const double one_more = std::max({largest.over, uncertainty.added, uncertainty.live_peak - made});
   const double either_way = uncertainty.widening * all;
   const double avoidable = std::min(uncertainty.avoidable, chosen);
 

@@ -23,7 +23,7 @@ struct Uncertainty {
   double least_above = 0;  // in bytes: the range reaches at least this far
   // On a GPU, in bytes.
   double largest = 0;    // the largest temporary
-  double doubled = 0;    // the largest that is known to exist twice under some choices
+  double added = 0;      // the largest array that some choice of the compiler would add
   double spared = 0;     // below: what another order or cut would not need
   double live_peak = 0;  // of the temporaries and results
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "hbmfit/ir/graph.h"
+#include "hbmfit/xla/fusion/close_calls.h"
 #include "hbmfit/xla/machine.h"
 
 // The passes that follow partitioning, in order. Each has its name in xla/pipeline.cc, its
@@ -86,8 +87,7 @@ Graph with_floats_widened(const Graph& graph);
 // "fuse". Groups operations into kernels, whose insides take no memory.
 //   negate(exponential(x))  ->  fusion(x)
 // XLA: SoftmaxRewriterTriton, PriorityFusion and MultiOutputFusion.
-// Gives the bytes of the arrays that are written only because a kernel could not grow further.
-double fuse(Graph& graph, const Machine& machine);
+CloseCalls fuse(Graph& graph, const Machine& machine);
 
 // "combine-collectives". Sends a GPU's small collectives of one kind together, if none needs
 // another.

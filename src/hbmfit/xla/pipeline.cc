@@ -168,7 +168,7 @@ constexpr auto passes = std::to_array<Pass>({
      }},
     {"choose-kernels", choose_kernels},
     {"widen-floats", widen_floats, Backend::gpu},
-    {"fuse", [](Run r) { r.out.cut_bytes = fuse(r.out.scheduled, r.machine); }},
+    {"fuse", [](Run r) { r.out.close_calls = fuse(r.out.scheduled, r.machine); }},
     {"combine-collectives", [](Run r) { combine_collectives(r.out.scheduled); }, Backend::gpu},
     {"pair-donations", [](Run r) { pair_donations(r.out.scheduled); }},
     {"protect-operands",

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "hbmfit/ir/shardings.h"
+#include "hbmfit/xla/fusion/close_calls.h"
 #include "hbmfit/xla/machine.h"
 
 namespace hbmfit::compiler {
@@ -16,7 +17,7 @@ struct Compilation {
   double worst_peak = 0;  // the same, for a CPU whose compiler widens and does not fuse
   std::optional<double> final_peak{};  // once collectives overlap, if that was measured
   double recomputed = 0;               // the bytes by which making values again lowered the peak
-  double cut_bytes = 0;                // written only because XLA limits the size of a kernel
+  CloseCalls close_calls{};
   // Operations that are not understood, each named once, and the bytes of the largest one's arrays.
   // They are taken to need those whole, and nothing else.
   std::vector<std::string> unknown{};

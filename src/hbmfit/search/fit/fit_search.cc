@@ -212,8 +212,9 @@ class Searcher {
       double best_score = 0;
       for (const StatePtr& next : finalists) {
         if (!prefer_.is_worth_it(merit(*state), merit(*next))) continue;
-        const double gain = std::min(Preference::saved(merit(*state), merit(*next)),
-                                     merit(*state).high - prefer_.capacity());
+        const double gap = merit(*state).high - prefer_.capacity();
+        const double gain =
+            fits(*next) ? gap : std::min(Preference::saved(merit(*state), merit(*next)), gap);
         const double score = gain / price_of(merit(*next).seconds - merit(*state).seconds);
         if (level == nullptr && gain > -prefer_.least_gain(merit(*state))) level = next;
         const bool counts = gain >= prefer_.least_gain(merit(*state)) || (fits(*next) && gain > 0);
@@ -279,7 +280,7 @@ class Searcher {
             continue;
           ++tries;
           estimate(*next);
-          if (!is_better(*next, *best)) continue;
+          if (!is_better(*next, *best) || (fits(*best) && !fits(*next))) continue;
           best = next;
           goes_on = true;
           break;

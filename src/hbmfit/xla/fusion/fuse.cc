@@ -22,7 +22,7 @@ class FusionBuilder {
     std::iota(now_.begin(), now_.end(), 0);
   }
 
-  double run() {
+  CloseCalls run() {
     std::vector<std::vector<Unit>> all;
     all.reserve(graph_.blocks.size());
     for (const Block& block : graph_.blocks) all.push_back(units_of(block));
@@ -41,7 +41,7 @@ class FusionBuilder {
       }
       for (Id& result : block.results) result = now_[result];
     }
-    return fusions_.cut_bytes;
+    return fusions_.close_calls;
   }
 
  private:
@@ -251,6 +251,8 @@ class FusionBuilder {
 
 }  // namespace
 
-double fuse(Graph& graph, const Machine& machine) { return FusionBuilder(graph, machine).run(); }
+CloseCalls fuse(Graph& graph, const Machine& machine) {
+  return FusionBuilder(graph, machine).run();
+}
 
 }  // namespace hbmfit::compiler

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "hbmfit/xla/fusion/close_calls.h"
 #include "hbmfit/xla/fusion/kernel.h"
 
 namespace hbmfit::compiler {
@@ -9,7 +10,7 @@ struct Fusions {
   std::vector<bool> inlined;        // by node: fusions that need it compute it themselves
   std::vector<bool> kept{};         // by node: something other than a fusion needs it in memory
   std::vector<FewIds> consumers{};  // by node: the kernels that read it
-  double cut_bytes = 0;  // of the arrays that are written only because a kernel is at its limit
+  CloseCalls close_calls{};
 };
 
 // A row is reduced, and the result is spread back over that row, as in a softmax or a norm. On a

@@ -14,6 +14,8 @@ namespace hbmfit::compiler {
 namespace {
 
 constexpr std::size_t most_operands = 94;  // with its result and that of the producer, 96
+// A GPU's gains are rounded to about a nanosecond, as XLA's are, so that the age settles a tie.
+constexpr double tick = 4096;
 constexpr double largest_kernel = 10'000;
 
 bool would_nest_reductions(const Kernel& a, const Kernel& b) {
@@ -84,11 +86,14 @@ class PriorityFusion {
       queue_.pop();
       if (gain != queued_[id]) continue;
       queued_[id] = 0;
-      if (consumers_[id].size() <= many_consumers ? may_go_in(id) : gain_of(id) > 0)
+      if (consumers_[id].size() <= many_consumers ? may_go_in(id) : gain_of(id) > 0) {
+        if (backend_ == Backend::gpu) note_margin(id, gain * tick);
         reconsider(take_in(id));
+      }
     }
     for (Id id = 0; id < graph_.size(); ++id)
-      out_.cut_bytes += refused_[id] && !out_.inlined[id] && !kept_[id] ? bytes_of(graph_[id]) : 0;
+      out_.close_calls.cut_bytes +=
+          refused_[id] && !out_.inlined[id] && !kept_[id] ? bytes_of(graph_[id]) : 0;
     out_.kept = std::move(kept_);
     out_.consumers = std::move(consumers_);
     return std::move(out_);
@@ -259,6 +264,14 @@ class PriorityFusion {
     return must_go_in ? std::max(gain, 1.0) : gain;
   }
 
+  void note_margin(Id id, double gain) {
+    constexpr double narrow = 0.15;  // of the time to write it once, and read it in each consumer
+    const double bytes = bytes_of(graph_[id]);
+    const auto readers = static_cast<double>(consumers_[id].size());
+    if (readers > 1 && !kept_[id] && gain < narrow * bytes * (readers + 1))
+      out_.close_calls.repeated_bytes = std::max(out_.close_calls.repeated_bytes, bytes);
+  }
+
   void consider(Id id) {
     if (const std::size_t count = consumers_[id].size(); count > many_consumers) {
       if (queued_[id] > 0) return;
@@ -268,8 +281,6 @@ class PriorityFusion {
   }
 
   void weigh(Id id) {
-    // Rounded to about a nanosecond, as XLA's are, so that the age settles a tie.
-    constexpr double tick = 4096;
     queued_[id] = backend_ == Backend::gpu ? std::ceil(gain_of(id) / tick) : gain_of(id);
     if (queued_[id] > 0) queue_.emplace(queued_[id], age_[id], id);
   }
