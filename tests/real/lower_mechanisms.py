@@ -217,6 +217,7 @@ PROGRAMS = {
         array(32, 128, 128, 64),
         array(3, 3, 64, 64),
     ),
+    "gamma": (lambda key: jax.random.gamma(key, 2.0, (1 << 24,)), array(2, dtype="uint32")),
     "running-sum": (lambda x: jnp.cumsum(x * 2, 1).max(0), array(8192, 32768, spec=["x"])),
     "running-max": (lambda x: lax.cummax(x * 2, 1).sum(0), square),
     "running-sum-of-columns": (lambda x: jnp.cumsum(x * 2, 0) + 1, square),
