@@ -16,7 +16,7 @@ export CCACHE_BASEDIR := $(CURDIR)
 
 .PHONY: demo build test lint format fuzz sanitize bench bench-frameworks bench-scores accuracy frozen browser configure \
   configure-python clean build-all test-cpp test-command test-jax test-jax-old test-torch libtpu wheel test-wheel \
-  bench-install
+  bench-install picture
 
 demo: build
 	build/hbmfit examples/train-step.log
@@ -132,6 +132,9 @@ bench-torch-fit: configure-python .venv/test.stamp build-envs/torch.stamp
 	HBMFIT_PYTHON=$(TOOLS)/python PYTHONPATH=build/python build-envs/torch/bin/python bench/torch_fit.py
 bench-frameworks: build .venv/test.stamp $(FRAMEWORKS)
 	HBMFIT_PYTHON=$(TOOLS)/python PYTHONPATH=bench $(TOOLS)/python -m frameworks build/hbmfit $(CASES)
+
+picture: build browser .venv/test.stamp
+	$(TOOLS)/python scripts/page_picture.py build/hbmfit docs/page.png
 
 bench-install: wheel $(RELEASE)/debian.stamp
 	PYTHONPATH=tests/release $(RELEASE)/tools/bin/python bench/install.py

@@ -79,6 +79,13 @@ def test_padding_that_cudnn_lacks_takes_a_copy(estimate, name, copies):
     assert [shape for shape in shapes if shape.startswith("f32[8,")] == copies
 
 
+def test_an_older_release_is_allowed_to_gather_a_sharded_fft(hbmfit, estimate, folder):
+    given = (folder / "fft.mlir", "--on=h100:4", "--jax-version=0.11.2", "--json")
+    old, new = json.loads(hbmfit("estimate", *given).stdout), estimate("fft")
+    assert old["memory"]["high_bytes"] >= new["memory"]["high_bytes"] + 64 * 4096 * 8
+    assert any("Before JAX 0.12" in warning for warning in old["warnings"])
+
+
 def test_a_pools_gradient_keeps_an_index_for_each_dimension(estimate):
     assert temporaries(estimate("pool")).count("s32[8,32,32,64]") == 4
 

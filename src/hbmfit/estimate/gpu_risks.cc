@@ -4,6 +4,7 @@
 
 #include "hbmfit/xla/passes.h"
 #include "hbmfit/xla/schedule/occupancy.h"
+#include "hbmfit/xla/spmd/partition.h"
 
 namespace hbmfit {
 namespace {
@@ -52,6 +53,18 @@ double split_keys(const Graph& graph) {
       most = std::max(most, 2 * bytes_of(node));
   }
   return most;
+}
+
+// The whole results of the FFTs whose operands are sharded.
+double sharded_transforms(const Compilation& compilation) {
+  const Graph& whole = compilation.whole;
+  double bytes = 0;
+  for (const Node& node : whole.nodes) {
+    if (node.op == Op::fft &&
+        union_of(splits_of(whole, compilation.shardings, node.operands[0])) != 0)
+      bytes += bytes_of(node);
+  }
+  return bytes;
 }
 
 // An all-reduce that has no work to hide behind is made synchronous. From JAX 0.12, it may then
@@ -113,10 +126,17 @@ double widened_fp8(const Graph& graph) {
 
 void add_gpu_risks(const Compilation& compilation, const Machine& machine,
                    Uncertainty& uncertainty) {
-  // The passes were compared with XLA's on Hopper. For an A100, one program in five differed from
-  // its H100 figure by more than a tenth.
-  constexpr double of_other_gpus = 0.25;
-  if (machine.costs->capability != "9.0") uncertainty.risk += of_other_gpus;
+  // The passes were compared with the newest XLA's on Hopper. For an A100, one program in five
+  // differed by more than a tenth, and some differ as much under an older release.
+  constexpr double of_others = 0.25;
+  if (machine.costs->capability != "9.0" || machine.is_before_0_12) uncertainty.risk += of_others;
+  if (const double gathered = machine.is_before_0_12 ? sharded_transforms(compilation) : 0;
+      gathered > 0) {
+    uncertainty.extra += gathered;
+    uncertainty.doubts.emplace_back(
+        "Before JAX 0.12, XLA gathers the whole of a sharded FFT, even along the batch. Inside "
+        "`jax.shard_map` over the batch, each device would take only its own part.");
+  }
   const Graph& graph = compilation.scheduled;
   const double peak = compilation.least_peak;
   // Where a long formula outgrows a kernel, the smallest difference moves the cut.

@@ -17,8 +17,7 @@ compiler::Machine machine_of(const Target& target) {
   compiler::Machine machine{backend,           device.tile_rule,
                             device.flops,      device.memory_speed,
                             device.link_speed, &compiler::kernel_costs_of(device)};
-  machine.decomposes_products =
-      backend != Backend::gpu || (target.jax && *target.jax < Release{0, 12, 0});
+  machine.is_before_0_12 = target.jax && *target.jax < Release{0, 12, 0};
   if (target.capacity && backend != Backend::cpu)
     machine.capacity = static_cast<double>(target.capacity->count);
   return machine;

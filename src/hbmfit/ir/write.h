@@ -12,7 +12,8 @@ enum class Text {
 };
 
 // StableHLO that computes what the graph does. The graph has come from read_graph(), and perhaps
-// through edits. The same graph gives the same text.
+// through edits. The same graph gives the same text. Dead code is dropped, and so are notes of
+// layouts, and the attributes of barriers, of inlined calls and of constants of one value.
 std::string write_stablehlo(const Graph& graph, Text detail = Text::whole);
 
 }  // namespace hbmfit::compiler

@@ -20,8 +20,8 @@ std::span<const JobOption> job_options() {
       {"--mem-fraction", "F", &J::mem_fraction, hardware,
        "The share of each device that the job has set for itself, such as `0.9` or `90%`."},
       {"--jax-version", "V", &J::jax_version, hardware,
-       "The job's release of JAX, which decides its default share of a GPU. The default is the "
-       "release that the job shows, or else the newest."},
+       "The job's release of JAX, which decides its default share of a GPU, and how XLA lays out "
+       "products. The default is the release that the job shows, or else the newest."},
       {"--host-memory", "SIZE", &J::host_memory, hardware,
        "The RAM of each host. With this option, loading a model must fit in it too."},
       {"--framework", "jax|maxtext|levanter|torch-xla|vllm|iree", &J::framework, both,

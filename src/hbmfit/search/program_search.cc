@@ -1,6 +1,7 @@
 #include "hbmfit/search/program_search.h"
 
 #include <map>
+#include <tuple>
 #include <utility>
 
 #include "hbmfit/base/error.h"
@@ -132,7 +133,7 @@ MeshesSearched search_meshes(const Lowered& lowered, const Target& target,
     for (Candidate& candidate : all.fitting) drop_idle_mesh(lowered, candidate);
   }
   std::ranges::stable_sort(all.fitting, {}, [&](const Candidate& c) {
-    return std::pair(c.verdict, cost_of(c, lowered));
+    return std::tuple(c.verdict, total_of(c) > target.capacity, cost_of(c, lowered));
   });
   return all;
 }

@@ -197,10 +197,24 @@ void ProgramSubject::accumulate(Descent& descent) {
   descent.add(ladder);
 }
 
+// A rough estimate misses what donation saves once the buffers are placed, so a plan that is not
+// sure to fit tries it again on the full one.
+ProgramSubject::Edits ProgramSubject::with_late_donation(const Edits& edits) {
+  if (!given_.may_donate || candidate_for(edits).verdict != Verdict::too_close ||
+      std::ranges::count(edits, Action::donate, &Change::action) > 0)
+    return edits;
+  Edits donating = edits;
+  donating.push_back({Action::donate});
+  const Bytes enough =
+      scale(total_of(candidate_for(edits)), 1 - heuristics::program_search.least_gain);
+  return outcome_of(donating) && total_of(candidate_for(donating)) < enough ? donating : edits;
+}
+
 // Accumulation needs no knowledge of the program's insides, so it is also tried alone.
 void ProgramSubject::shrink_temporaries(Descent descent, std::vector<Edits>& ways) {
   const auto keep = [&](const Descent& way) {
-    if (candidate_for(way.edits()).verdict != Verdict::does_not_fit) ways.push_back(way.edits());
+    Edits edits = with_late_donation(way.edits());
+    if (candidate_for(edits).verdict != Verdict::does_not_fit) ways.push_back(std::move(edits));
   };
   const auto microbatches = [&](const Descent& way) {
     return weighed(way.edits()).candidate.changes.grad_accum;

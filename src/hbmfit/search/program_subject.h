@@ -86,6 +86,7 @@ class ProgramSubject {
   Change offer(const ShardingRule& rule);
   void constrain(Descent& descent);
   void accumulate(Descent& descent);
+  Edits with_late_donation(const Edits& edits);
   void shrink_temporaries(Descent descent, std::vector<Edits>& ways);
 
   const Lowered& lowered_;

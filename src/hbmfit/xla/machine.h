@@ -21,9 +21,7 @@ struct Machine {
   double memory_speed = 0;
   double link_speed = 0;
   const KernelCosts* costs = nullptr;
-  // Before JAX 0.12, a GPU's compiler transposed both operands of a product unless both were
-  // matrices already, as a CPU's still does.
-  bool decomposes_products = false;
+  bool is_before_0_12 = false;       // the release of JAX
   std::optional<double> capacity{};  // bytes; past it, values are recomputed
   // For dumps and tests: it is shown the graph after each pass, with the pass's name.
   std::function<void(std::string_view, const Graph&)> after_pass{};

@@ -47,7 +47,7 @@ class Expander : public Simplifier {
   Expander(const Graph& graph, const Machine& machine)
       : Simplifier(graph, machine.backend == Backend::tpu),
         backend_(machine.backend),
-        decomposes_(machine.decomposes_products) {}
+        decomposes_(machine.backend != Backend::gpu || machine.is_before_0_12) {}
 
  private:
   void rewrite(Id old) override {
@@ -449,6 +449,7 @@ class Expander : public Simplifier {
   }
 
   Backend backend_;
+  // Both operands of a product are transposed, unless both are matrices already.
   bool decomposes_;
   std::optional<Users> users_;  // once they are needed
 };
