@@ -89,6 +89,14 @@ def test_each_request_keeps_what_its_layers_need(estimate, name):
     assert rows(report)["kv-cache"] == 3 * MODELS[name][1]
 
 
+def test_the_range_has_room_for_the_keys_that_vllm_frees_late(hbmfit):
+    """Gemma 3 27B has 52 windowed layers. vLLM keeps two steps' tokens beyond each window."""
+    job = "gemma3-27b --framework vllm --on h100 --seq 131072 --batch 1 --json"
+    memory = json.loads(hbmfit("estimate", *job.split()).stdout)["memory"]
+    late = 52 * 2 * 8192 * 16 * 128 * 2 * 2
+    assert late <= memory["high_bytes"] - memory["total_bytes"] < 1.3 * late
+
+
 @pytest.mark.parametrize(
     "options",
     [

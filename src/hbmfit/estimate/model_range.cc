@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "hbmfit/frameworks/habits.h"
+#include "hbmfit/model/compressed_pool.h"
 
 // docs/figures.md has the published runs and the compiles that set these shares.
 namespace hbmfit {
@@ -48,6 +49,26 @@ Bytes wider_logits(const Architecture& model, const Settings& s) {
   return scale({checked_multiply(positions, words)}, 2 * share * (32 - s.compute_dtype.bits) / 8);
 }
 
+// vLLM frees the keys that a window has left only once their step has ended, and steps overlap. It
+// will not start without room for those. As a share of the cache that the requests keep.
+double keys_in_flight(const Architecture& model, const Settings& s) {
+  if (s.task != Task::serve || s.framework != Framework::vllm || model::is_compressed(model))
+    return 0;
+  const double share = static_cast<double>((s.mesh.pipeline + 1) * s.step_tokens) /
+                       static_cast<double>(ceil_divide(s.batch, batch_ways(s.mesh)));
+  double kept = 0;
+  double further = 0;
+  for (const LayerShape& layer : model.plan) {
+    const AttentionShape& own = layer.attention;
+    if (own.heads == 0 || own.shares_cache) continue;
+    const auto width = static_cast<double>(own.kv_heads * (own.head_size + own.value_size));
+    const std::int64_t tokens = own.window > 0 ? std::min(own.window, s.seq) : s.seq;
+    kept += width * static_cast<double>(tokens);
+    further += width * std::min(share, static_cast<double>(s.seq - tokens));
+  }
+  return kept > 0 ? further / kept : 0;
+}
+
 void set_tpu_training_range(const Architecture& model, const Settings& s, const StepSizes& sizes,
                             bool is_full, ProgramTotals& totals) {
   const Bytes temporaries = totals.temporaries.value_or(Bytes{});
@@ -79,6 +100,7 @@ void set_model_range(const Architecture& model, const Settings& settings, const 
     totals.under += imitation;
     totals.over += imitation + scale(temporaries, model.experts > 0 ? routing_share : 0);
   }
+  totals.over += scale(sizes.cache, keys_in_flight(model, settings));
   const Bytes doubt = scale(totals.total, unmodelled_share * std::min(unmodelled, most_unmodelled));
   totals.over += doubt + scale(temporaries, has_unmeasured_layers(model) ? unmeasured_share : 0);
   totals.under = std::min(totals.under + doubt / 2, temporaries);
