@@ -16,14 +16,16 @@ constexpr double small_cache_speedup = 20;
 constexpr double overlap = 0.95;  // of arithmetic with memory traffic
 
 // For each element.
-double cycles_of(const Node& node, const KernelCosts& costs) {
+double cycles_of(const Node& node, const Machine& machine) {
+  const KernelCosts& costs = *machine.costs;
   constexpr double other = 3;
   constexpr double of_threefry = 400;  // for both its results
   if (node.opcode == "bitcast-convert") return 0;
   if (node.op != Op::elementwise)
     return node.op == Op::convert || node.op == Op::reduce ? other : 0;
   if (node.opcode == "threefry") return of_threefry;
-  if (node.type.name == "bf16") return other;
+  // XLA has measured nothing in bf16, which a GPU by now keeps only for its own instructions.
+  if (node.type.name == "bf16" && machine.backend == Backend::gpu) return other;
   std::string_view key = node.opcode;
   if (!is_floating(node.type)) {
     if (key != "divide") return other;
@@ -184,7 +186,7 @@ Kernel lone_kernel(const Graph& graph, Id id, const Machine& machine) {
   Kernel kernel{
       .reads = {},
       .written = written(graph, id),
-      .flops = cycles_of(node, *machine.costs) * count,
+      .flops = cycles_of(node, machine) * count,
       .has_real_reduction = node.op == Op::reduce && count >= real_reduction * count_of(node),
       .is_unary = keeps_order && node.operands.size() == 1,
       .has_product = node.op == Op::dot || node.op == Op::convolution,
