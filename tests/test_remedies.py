@@ -109,6 +109,7 @@ def test_a_models_remedy_needs_each_of_its_steps(ask):
     job = "estimate qwen3-1.7b --on l4:1 --batch 6 --seq 8192"
     flags = {
         ("flash-attention", 1): "--attention flash",
+        ("blockwise-loss", 1): "--loss-block positions=512",
         ("accumulate-gradients", 6): "--grad-accum 6",
         ("remat", 1): "--remat full",
         ("bf16-state", 1): "--param-dtype bf16",

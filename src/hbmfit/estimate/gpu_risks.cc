@@ -129,7 +129,7 @@ void add_gpu_risks(const Compilation& compilation, const Machine& machine,
   // The passes were compared with the newest XLA's on Hopper. For an A100, one program in five
   // differed by more than a tenth, and some differ as much under an older release.
   constexpr double of_others = 0.25;
-  if (machine.costs->capability != "9.0" || machine.is_before_0_12) uncertainty.risk += of_others;
+  if (!machine.costs->is_hopper || machine.is_before_0_12) uncertainty.risk += of_others;
   if (const double gathered = machine.is_before_0_12 ? sharded_transforms(compilation) : 0;
       gathered > 0) {
     uncertainty.extra += gathered;

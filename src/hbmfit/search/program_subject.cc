@@ -62,7 +62,8 @@ Weighed SharedEstimates::operator()(const Lowered& lowered, Target target,
   const TileRule tiles = target.hardware.device->tile_rule;
   std::unique_lock lock(mutex_);
   std::vector<Weighed>& known =
-      known_[{target.hardware.backend, tiles.least_words, tiles.packs_narrow_types}];
+      known_[{target.hardware.backend, tiles.least_words, tiles.packs_narrow_types,
+              machine_of(target).costs->is_hopper}];
   auto found = std::ranges::find_if(
       known, [&](const Weighed& other) { return other.candidate.changes == changes; });
   if (found == known.end()) {

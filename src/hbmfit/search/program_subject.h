@@ -41,14 +41,14 @@ Weighed weigh(const Lowered& lowered, const Target& target, const ProgramChanges
 
 // Estimates that kinds of device share. A compiler looks at the capacity only when a program comes
 // near it, and such a program is not sure to fit. So what is sure to fit shows in one estimate with
-// no capacity, for all the kinds that have one compiler and pad alike. Its time is that on the
-// first kind to ask.
+// no capacity, for all the kinds that have one compiler, pad alike and get like ranges. Its time
+// and its fusions are those of the first kind to ask.
 class SharedEstimates {
  public:
   Weighed operator()(const Lowered& lowered, Target target, const ProgramChanges& changes);
 
  private:
-  std::map<std::tuple<Backend, std::int64_t, bool>, std::vector<Weighed>> known_;
+  std::map<std::tuple<Backend, std::int64_t, bool, bool>, std::vector<Weighed>> known_;
   std::mutex mutex_;
 };
 

@@ -21,7 +21,7 @@ std::map<std::string, KernelCosts> read_kernel_costs() {
     const double flops = 2 * units * own.at("clock_rate_ghz").get<double>() * 1e9;
     const double speed = find_device(kind)->memory_speed;
     KernelCosts& costs = all[kind] = {flops / speed, own.at("l2_cache_size"), speed / 1e6};
-    costs.capability = capability;
+    costs.is_hopper = capability == "9.0";
     const nlohmann::json& measured = cycles.at("measured");
     for (const nlohmann::json* part :
          {&cycles.at("composed"),
@@ -31,7 +31,7 @@ std::map<std::string, KernelCosts> read_kernel_costs() {
     }
   }
   all[""] = all.at("h100");
-  all[""].capability.clear();
+  all[""].is_hopper = false;
   return all;
 }
 

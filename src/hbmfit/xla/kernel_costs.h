@@ -15,7 +15,7 @@ struct KernelCosts {
   double cache_size = 0;      // bytes of L2
   double launch_time = 0;     // a microsecond
   std::map<std::string, double, std::less<>> cycles{};  // by opcode, for the costly ones
-  std::string capability{};  // "9.0"; empty for a device that is given another's figures
+  bool is_hopper = false;  // the only generation on which estimates are calibrated
 };
 
 // From data/gpu_targets.json. A device that is not there is given an H100's.
