@@ -81,7 +81,7 @@ lint: configure .venv/lint.stamp build-envs/actionlint.stamp
 	$(TOOLS)/ruff check
 	$(TOOLS)/mypy
 	build-envs/actionlint/bin/actionlint -shellcheck build-envs/actionlint/bin/shellcheck .github/workflows/*.yml
-	build-envs/actionlint/bin/shellcheck .ci/run scripts/*
+	build-envs/actionlint/bin/shellcheck .ci/run $(filter-out %.py,$(wildcard scripts/*))
 	$(DENO) fmt --check
 	$(DENO) lint
 	$(DENO) check src/page/main.js
