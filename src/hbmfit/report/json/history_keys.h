@@ -83,6 +83,7 @@ void keys(Io& io, Of<Io, RoleBand>& band) {
 template <typename Io>
 void role_keys(Io& io, Of<Io, History>& history) {
   std::vector<RoleBand> bands;
+  bands.reserve(history.roles.size());
   for (const auto& [role, band] : history.roles) bands.push_back({band, role});
   io("roles", bands);
   if constexpr (Io::reads) {

@@ -31,7 +31,7 @@ constexpr int most_shared_bytes = 48 << 10;
 std::int64_t kept_within(const Graph& graph, const Node& reduce) {
   const Dims dims = graph[reduce.operands[0]].dims;
   std::int64_t kept = 1;
-  for (auto d = std::ssize(dims); d-- > 0 && (dims[d] == 1 || !has(reduce.axes, d));)
+  for (auto d = std::ssize(dims) - 1; d >= 0 && (dims[d] == 1 || !has(reduce.axes, d)); --d)
     kept *= dims[d];
   return kept;
 }
