@@ -3,6 +3,7 @@
 
 #include "hbmfit/ir/attributes.h"
 #include "hbmfit/xla/fusion/fusion.h"
+#include "hbmfit/xla/fusion/spine.h"
 
 namespace hbmfit::compiler {
 namespace {
@@ -47,7 +48,7 @@ int shared_bytes_of(const Graph& graph, const Node& reduce) {
 class MultiOutputFusion {
  public:
   MultiOutputFusion(const Graph& graph, const Fusions& fusions, const Machine& machine,
-                    std::vector<Unit>& units, std::vector<Id>& unit_of)
+                    std::vector<Unit>& units, const std::vector<Id>& unit_of)
       : graph_(graph),
         fusions_(fusions),
         machine_(machine),
@@ -56,15 +57,13 @@ class MultiOutputFusion {
         unit_of_(unit_of),
         order_(units.size()),
         heights_(units.size()),
-        depends_(units.size()) {
+        depends_(units.size()),
+        spine_(units, unit_of) {
     std::iota(order_.begin(), order_.end(), 0);
     place_ = merged_into_ = order_;
     loops_.reserve(units.size());
-    for (Id u = 0; u < std::ssize(units); ++u) {
-      const Id root = units[u].roots[0];
-      loops_.push_back(units[u].is_fusion ? loop_of(root) : Loop{});
-      for (Id i = 0; i <= graph[root].results; ++i) unit_of_[root + i] = u;
-    }
+    for (const Unit& unit : units)
+      loops_.push_back(unit.is_fusion ? loop_of(unit.roots[0]) : Loop{});
   }
 
   void run(Ids results) {
@@ -309,6 +308,7 @@ class MultiOutputFusion {
   // Marks what lies between the two and depends on the first. False if the second then does.
   bool can_meet(Id first, Id second, bool may_feed) {
     if (place_[second] - place_[first] > farthest && backend_ != Backend::gpu) return false;
+    if (!may_feed && spine_.links(first, second)) return false;
     ++mark_;
     const auto takes = [&](Id unit, auto test) {
       return std::ranges::any_of(units_[unit].inputs, [&](Id in) { return test(maker_of(in)); });
@@ -335,6 +335,7 @@ class MultiOutputFusion {
     for (Id at = from; at < to; ++at) place_[order_[at]] = at;
 
     merged_into_[first] = second;
+    spine_.merge(first, second);
     Unit& kept = units_[second];
     units_[first].roots.insert(units_[first].roots.end(), kept.roots.begin(), kept.roots.end());
     kept.roots = std::move(units_[first].roots);
@@ -358,7 +359,7 @@ class MultiOutputFusion {
   const Machine& machine_;
   Backend backend_;
   std::vector<Unit>& units_;
-  std::vector<Id>& unit_of_;  // by node, of those that units give
+  const std::vector<Id>& unit_of_;  // by node, of those that units give
   std::vector<Id> order_;
   // By unit.
   std::vector<Id> place_;
@@ -367,6 +368,7 @@ class MultiOutputFusion {
   std::vector<Id> heights_;  // the products on the longest way from it to the block's end
   std::vector<Id> depends_;
   Id mark_ = 0;
+  Spine spine_;
   // Of the value in hand.
   std::vector<Id> readers_;
   std::vector<Id> groups_;
@@ -377,8 +379,13 @@ class MultiOutputFusion {
 void merge_siblings(const Graph& graph, const Fusions& fusions, const Machine& machine,
                     std::vector<std::vector<Unit>>& units) {
   std::vector<Id> unit_of(graph.nodes.size(), no_id);
-  for (std::size_t b = 0; b < units.size(); ++b)
+  for (std::size_t b = 0; b < units.size(); ++b) {
+    for (Id u = 0; u < std::ssize(units[b]); ++u) {
+      const Id root = units[b][u].roots[0];
+      for (Id i = 0; i <= graph[root].results; ++i) unit_of[root + i] = u;
+    }
     MultiOutputFusion(graph, fusions, machine, units[b], unit_of).run(graph.blocks[b].results);
+  }
 }
 
 }  // namespace hbmfit::compiler
