@@ -68,10 +68,14 @@ def _start_fitting(options: dict[str, object]) -> None:
     require_jax()
     words = [word for name, values in job_words(options).items() for word in (name, *values)]
     command = str(Path(_core.__file__).with_name("bin") / "hbmfit")
-    fitting = import_module("._agent.fitting", __package__)
+    # Under `rehearse` or `run --fit` the job has the command's copy, which knows of those.
+    agent = "_hbmfit_agent" if "_hbmfit_agent" in sys.modules else f"{__package__}._agent"
+    import_module("jax")  # which starts their tasks, and those come first
+    fitting = import_module(f"{agent}.fitting")
     while _undo_fitting:
         _undo_fitting.pop()()
-    _undo_fitting.append(fitting.start({"hbmfit": command, "options": words}))
+    way = 'give a limit, as in hbmfit.install(fit=True, memory="8GiB")'
+    _undo_fitting.append(fitting.start({"hbmfit": command, "options": words, "way_to_limit": way}))
 
 
 def install(*, fit: bool = False, on: str | None = None, memory: Size | None = None) -> None:

@@ -4,7 +4,7 @@ import math
 import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 
@@ -12,7 +12,7 @@ from . import command
 
 try:
     from . import private
-    from .ledger import shard_bytes
+    from .ledger import Ledger, shard_bytes
     from .lowering import Lowering
 
     private.check()
@@ -23,19 +23,29 @@ except (ImportError, AttributeError) as problem:
 _NOTHING = "module { func.func @main(%x: tensor<f32>) -> tensor<f32> { return %x : tensor<f32> } }"
 
 
-def _bytes_beside(computation: "private.Computation") -> int:
+def _live_arrays(platform: str, rehearsed: "Ledger | None") -> list[tuple[Any, set[Any]]]:
+    """Each with the device and address of its shards. Made-up arrays all have one address."""
+    if rehearsed is not None:
+        arrays = [own for own in rehearsed.arrays() if not own.is_deleted()]
+        return [(own, {(device, id(own)) for device in own.sharding.device_set}) for own in arrays]
+    return [
+        (
+            array,
+            {(own.device, own.data.unsafe_buffer_pointer()) for own in array.addressable_shards},
+        )
+        for array in jax.live_arrays(platform)
+        if array.size > 0
+    ]
+
+
+def _bytes_beside(computation: "private.Computation", rehearsed: "Ledger | None") -> int:
     """On the fullest device. Each argument is taken to be one live array of its shape and type."""
     wanted = Counter((own.shape, str(own.dtype)) for own in computation.arguments)
     devices = {*computation.devices}
     held: Counter[Any] = Counter()
     seen = set()
-    for array in jax.live_arrays(computation.devices[0].client.platform):
-        if array.size == 0 or not array.addressable_shards:
-            continue
-        # Several objects may have one buffer: an array and its shards, for one.
-        shards = {
-            (own.device, own.data.unsafe_buffer_pointer()) for own in array.addressable_shards
-        }
+    # Several objects may have one buffer: an array and its shards, for one.
+    for array, shards in _live_arrays(computation.devices[0].client.platform, rehearsed):
         seen.add((array.size, frozenset(shards), array.shape, str(array.dtype), shard_bytes(array)))
     counted: set[tuple[Any, int]] = set()
     for _, places, shape, dtype, size in sorted(seen, key=lambda own: -len(own[1])):
@@ -49,8 +59,11 @@ def _bytes_beside(computation: "private.Computation") -> int:
 
 
 class Fitter:
-    def __init__(self, hbmfit: str, options: Sequence[str]) -> None:
-        self.hbmfit = hbmfit
+    started: ClassVar[list["Fitter"]] = []  # only the last, the nearest to the job, rewrites
+    rehearsed: ClassVar["Ledger | None"] = None  # what the job holds, under a rehearsal
+
+    def __init__(self, hbmfit: str, options: Sequence[str], way_to_limit: str) -> None:
+        self.hbmfit, self.way_to_limit = hbmfit, way_to_limit
         self.given = dict(zip(options[::2], options[1::2], strict=True))
         self.capacities: dict[str, int | None] = {}
         self.said: set[str] = set()
@@ -84,11 +97,11 @@ class Fitter:
             return None  # work that the job keeps on the host
         capacity = self.capacity_of(devices)
         if capacity is None:
-            self.say("these devices do not say how much memory they have; give --memory")
+            self.say(f"these devices do not say how much memory they have; {self.way_to_limit}")
             return None
         # What is resident may differ between hosts, and all must compile the same program.
         is_shared = len({own.process_index for own in devices}) > 1
-        beside = 0 if is_shared else _bytes_beside(lowering.computation)
+        beside = 0 if is_shared else _bytes_beside(lowering.computation, self.rehearsed)
         room = math.floor((capacity - beside) / 2**20)
         if room < 1:
             return None
@@ -113,6 +126,8 @@ class Fitter:
         return executable
 
     def compile(self, computation: "private.Computation") -> Any:
+        if self is not self.started[-1]:
+            return computation.compile()
         lowering, executable = Lowering(computation), None
         try:
             executable = self.rewritten(lowering) if lowering.is_large else None
@@ -124,10 +139,19 @@ class Fitter:
 
 def start(request: Mapping[str, Any]) -> Callable[[], None]:
     """The result undoes it."""
-    fitter = Fitter(request["hbmfit"], request["options"])
+    fitter = Fitter(
+        request["hbmfit"], request["options"], request.get("way_to_limit", "give --memory")
+    )
     if _MOVED is not None:
         fitter.say(
             f"nothing is fitted: the internals of JAX {jax.__version__} have moved: {_MOVED}"
         )
         return lambda: None
-    return private.on_compile(fitter.compile)
+    Fitter.started.append(fitter)
+    unhook = private.on_compile(fitter.compile)
+
+    def undo() -> None:
+        unhook()
+        Fitter.started.remove(fitter)
+
+    return undo

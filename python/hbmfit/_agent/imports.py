@@ -14,7 +14,9 @@ class _Finder:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name != self.name:
             return None
-        others = (own for own in sys.meta_path if own is not self and hasattr(own, "find_spec"))
+        # Those before it have been asked already, and may be what is asking.
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        others = (own for own in later if hasattr(own, "find_spec"))
         spec: Any = next(filter(None, (own.find_spec(name, path, target) for own in others)), None)
         if spec is None or spec.loader is None:
             return None

@@ -56,6 +56,11 @@ class Ledger:
         entry = self._arrays.get(id(private.buffer_of(value)))
         return entry[0] if entry else None
 
+    def arrays(self) -> list[Any]:
+        """One object for each holding."""
+        entries = [(holding, array()) for holding, array in self._arrays.copy().values()]
+        return list({holding: array for holding, array in entries if array is not None}.values())
+
     def _count(self, holding: Holding, sign: int) -> None:
         self._totals[holding.devices] += sign * holding.size
         self._sizes[holding.devices, holding.line] += sign * holding.size

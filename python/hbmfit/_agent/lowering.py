@@ -23,7 +23,8 @@ class Lowering:
         self.name: str = self._module.operation.attributes["sym_name"].value.removeprefix("jit_")
         # Its text without locations, which differ from one trace to the next.
         self.outline = str(self._module.operation.get_asm(large_elements_limit=16))
-        self.is_large = any(
+        # Only large ones are rewritten, and in blocks they are as much work as they were.
+        self.is_large = computation.is_rewritten or any(
             math.prod(map(int, sizes.split("x")[:-1])) * int(bits) > 8 * LARGE
             for sizes, bits in set(_TENSOR.findall(self.outline))
         )

@@ -199,13 +199,14 @@ class Computation:
         stated = getattr(own, "_device_list", None) or details.get("device_assignment")
         self.devices = list(stated or jax.devices())
         self.jaxpr = getattr(own, "hbmfit_jaxpr", None)  # known only under `on_lowering`
+        self.is_rewritten = hasattr(own, "hbmfit_is_rewritten")
 
     def compile(self, module: Any = None) -> Any:
         """`module` has the same arguments and results, and takes its place."""
         if module is None:
             return self._compile(self._own)
         other = copy.copy(self._own)
-        other._hlo = module
+        other._hlo, other.hbmfit_is_rewritten = module, True
         return self._compile(other)
 
     def compile_for_cpu(self) -> Any:

@@ -17,7 +17,7 @@ import jax
 import numpy as np
 
 try:
-    from . import checkpoints, command, counters, hardware, hollow, private, script
+    from . import checkpoints, command, counters, fitting, hardware, hollow, private, script
     from .branches import Branches
     from .ledger import Ledger, ids_of
     from .lowering import LARGE, Lowering
@@ -89,6 +89,7 @@ class Rehearsal:
         described = self.request["hardware"]
         hardware.imitate(described, self.bytes_on)
         checkpoints.follow(self.is_made_up)
+        fitting.Fitter.rehearsed = self.ledger
         private.on_lowering(hardware.platform_of(described), self.note_lowering)
         private.on_compile(self.compile)
         private.on_call(self.call, self.may_pass)

@@ -310,6 +310,78 @@ attend()
     assert "beside 240." in result.stderr
 
 
+ATTEND = """
+import jax, numpy
+x = numpy.ones((LENGTH, 8), "float32")
+jax.jit(lambda x: jax.nn.softmax(x @ x.T) @ x)(x)
+"""
+
+
+@pytest.fixture
+def nested(hbmfit, root):
+    """Runs Python under several commands, each given by its words, with the package at hand."""
+
+    def run(*commands, script):
+        command = hbmfit("--version").args[0]
+        words = [word for own in commands for word in (command, *own.split(), "--")]
+        env = os.environ | {"PYTHONPATH": str(root / "build" / "python")}
+        return hbmfit(*words[1:], sys.executable, "-c", script, env=env)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("commands", "opening"),
+    [
+        (["rehearse --json --on v5e:1", "run --fit"], ""),
+        (["run --fit", "rehearse --json --on v5e:1"], ""),
+        (["rehearse --json --on v5e:1"], "import hbmfit; hbmfit.install(fit=True)\n"),
+    ],
+)
+def test_a_rehearsal_is_of_the_fitted_program(nested, require_namespaces, commands, opening):
+    require_namespaces()
+    kept = "import jax; kept = [jax.numpy.ones((1 << 15, 1 << 15)) for _ in range(3)]"
+    result = nested(*commands, script=opening + kept + ATTEND.replace("LENGTH", "1 << 16"))
+    assert result.returncode == 0, result.stderr
+    assert result.stderr.count("was rewritten to fit") == 1
+    assert "beside 12.00 GiB of other arrays" in result.stderr
+    report = json.loads(result.stdout)
+    assert report["verdict"] == "fits"  # where the scores alone were 16 GiB
+    assert report["memory"]["total_bytes"] > 12 * GIB
+
+
+def test_a_program_that_is_fitted_into_small_blocks_is_still_only_rehearsed(nested):
+    script = ATTEND.replace("LENGTH", "2048").replace("jax.jit(", "y = jax.jit(") + "print(y[0, 0])"
+    result = nested("rehearse --on cpu --memory 1GiB", "run --fit --memory 2MiB", script=script)
+    assert "was rewritten" in result.stderr
+    assert "0.0" in result.stderr.split()  # and 1.0 if it had run
+
+
+def test_the_limit_nearest_to_the_job_holds(nested):
+    attend = ATTEND.replace("LENGTH", "2048")
+    script = f"import hbmfit; hbmfit.install(fit=True, memory='12MiB'){attend}hbmfit.uninstall()"
+    result = nested("run --fit --memory 4MiB", "run --fit --memory 8MiB", script=script + attend)
+    assert result.returncode == 0, result.stderr
+    limits = re.findall(r"was rewritten to fit the ([\d.]+) MiB", result.stderr)
+    assert list(map(float, limits)) == pytest.approx([12, 8], abs=1)
+
+
+def test_a_rehearsal_inside_another_is_refused(nested):
+    result = nested("rehearse --on h100", "rehearse --on v5e:1 --no-isolation", script="import jax")
+    assert result.returncode == 2
+    assert result.stderr.startswith("hbmfit: one rehearsal cannot run inside another")
+
+
+def test_each_caller_is_told_its_own_way_to_give_a_limit(nested, python):
+    attend = ATTEND.replace("LENGTH", "1024")
+    assert nested("run --fit", script=attend).stderr.endswith("; give --memory\n")
+    told = python("-c", f"import hbmfit; hbmfit.install(fit=True){attend}").stderr
+    call = told.partition("give a limit, as in ")[2]
+    assert call.startswith("hbmfit.install(")
+    followed = python("-c", f"import hbmfit; {call}{attend}")
+    assert (followed.returncode, followed.stderr) == (0, "")
+
+
 def test_only_one_module_has_jaxs_private_interfaces_and_this_release_has_them(python, root):
     files = (root / "python").rglob("*.py")
     private = re.compile(r"jax\._src|(from|import) jaxlib|jaxlib\.\w")
