@@ -15,6 +15,7 @@ import torch_xla
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ._source_lines import SourceLines
 from ._stand_ins import Arguments
 from ._tracing import is_cheap_to_compute, tensors_in
 
@@ -61,7 +62,7 @@ class DryRun(TorchDispatchMode):  # type: ignore[misc]
 
     def __init__(self, arguments: Arguments) -> None:
         super().__init__()
-        self._arguments = arguments
+        self._arguments, self._lines = arguments, SourceLines()
 
     def must_not_compute(self, tensors: list[Any]) -> bool:
         lazy = [own for own in tensors if own is not None and own.is_xla]
@@ -77,7 +78,7 @@ class DryRun(TorchDispatchMode):  # type: ignore[misc]
         _thread.run = self
         try:
             with suppress(_FallsBackError):
-                return func(*args, **kwargs)
+                return self._lines.call(func, args, kwargs)
         finally:
             _thread.run = None
         return self._results_without_operands(func, args, kwargs)

@@ -19,11 +19,13 @@ from .._reports import Report
 from .._versions import require_jax_for_torch_xla
 from .._words import word
 from ._borrow import borrowed, other_gradients_kept
+from ._captured import Captured
 from ._dry_run import dry_run
 from ._mesh import make_mesh, sharding_of, with_hardware
 from ._passes import unfitted
 from ._rewrite import search
 from ._shard import as_in_fsdp, blocks_of
+from ._source_lines import with_only_the_models_lines
 from ._splits import Splits
 from ._stablehlo import proto_of_hlo_text, stablehlo_of
 from ._stand_ins import Arguments
@@ -121,10 +123,11 @@ def estimate(
 ) -> Report:
     """Will `model(*inputs, **kwargs)` fit? The model is traced on stand-ins, and left as it was.
 
-    The model and its inputs may be on any device, "meta" included. With `loss`, a function of the
-    model's output, the backward pass is added; with `optimizer`, such as `torch.optim.AdamW`, the
-    update too. With `mesh="fsdp=64"`, a model that is not sharded is taken as `shard` would leave
-    it, and with `fit` as `fit` would. The other keywords are those of `hbmfit.estimate`.
+    The model, its inputs and the tensors that `loss` captures may be on any device, "meta"
+    included. With `loss`, a function of the model's output, the backward pass is added; with
+    `optimizer`, such as `torch.optim.AdamW`, the update too. With `mesh="fsdp=64"`, a model that
+    is not sharded is taken as `shard` would leave it, and with `fit` as `fit` would. The other
+    keywords are those of `hbmfit.estimate`.
     """
     if optimizer is not None and loss is None:
         raise Error("an optimizer needs a loss: give loss=lambda output: ...")
@@ -143,19 +146,22 @@ def estimate(
             shardings[name] = splits.text(weight.dim(), dimension, ["fsdp"])
     batch = next((own.shape[0] for own in tensors_in((inputs, kwargs)) if own.dim() > 0), 0)
 
-    def as_argument(prefix: str, tree: Any) -> Any:
-        def convert(keys: Any, leaf: Any) -> Any:
-            if not isinstance(leaf, torch.Tensor):
-                return leaf
-            path, sharding = _dotted(prefix, keys), sharding_of(leaf)
-            if splits and leaf.shape[:1] == (batch,) and batch % splits.batch_ways == 0:
-                sharding = splits.text(leaf.dim(), 0, splits.batch_axes)
-            # Models branch on masks and lengths, so whole numbers keep their values.
-            if leaf.is_meta or leaf.is_floating_point():
-                return arguments.stand_in(path, leaf, sharding)
-            return arguments.real(path, leaf, sharding)
+    def as_argument(path: str, tensor: Any) -> Any:
+        sharding, is_data = sharding_of(tensor), not isinstance(tensor, torch.nn.Parameter)
+        if splits and is_data and tensor.shape[:1] == (batch,) and batch % splits.batch_ways == 0:
+            sharding = splits.text(tensor.dim(), 0, splits.batch_axes)
+        # Models branch on masks and lengths, so whole numbers keep their values.
+        if tensor.is_meta or tensor.is_floating_point():
+            return arguments.stand_in(path, tensor, sharding)
+        return arguments.real(path, tensor, sharding)
 
-        return pytree.tree_map_with_path(convert, tree)
+    given: dict[int, Any] = {}
+
+    def as_input(keys: Any, leaf: Any) -> Any:
+        if not isinstance(leaf, torch.Tensor):
+            return leaf
+        given[id(leaf)] = as_argument(_dotted("inputs", keys), leaf)
+        return given[id(leaf)]
 
     before = fallback_counts()
     with unfitted(), with_source_lines(), torch.set_grad_enabled(loss is not None):
@@ -169,8 +175,8 @@ def estimate(
         for name, buffer in model.named_buffers():
             path = f"buffers.{name}"
             stand_ins[id(buffer)] = arguments.stand_in(path, buffer, sharding_of(buffer))
-        positional = as_argument("inputs", inputs)
-        named = as_argument("inputs", dict(kwargs or {}))
+        positional = pytree.tree_map_with_path(as_input, inputs)
+        named = pytree.tree_map_with_path(as_input, dict(kwargs or {}))
         with borrowed(model, stand_ins), _with_pytorchs_checkpoint(), dry_run(arguments):
             if splits:
                 for block, _ in blocks_of(model, ""):
@@ -180,7 +186,8 @@ def estimate(
                 output = model(*positional, **named)
             results = [tensor for tensor in tensors_in(output) if tensor.device.type == "xla"]
             if loss is not None:
-                value = loss(output)
+                with Captured(stand_ins, given, as_argument):
+                    value = loss(output)
                 with other_gradients_kept(value, stand_ins):
                     value.backward()
                 trained = {name: own for name, own in weights.items() if own.grad is not None}
@@ -191,7 +198,7 @@ def estimate(
                 results += [weight.grad for weight in trained.values()]
         if not results:
             raise Error("the model gave no tensor, so there is no graph to estimate")
-        text = arguments.hlo_text(title, results)
+        text = with_only_the_models_lines(arguments.hlo_text(title, results))
 
     fell_back = fallbacks_since(before)
     unread = None

@@ -2,8 +2,10 @@
 
 import copy
 import os
+import re
 import resource
 import runpy
+import sys
 
 os.environ.update(CPU_NUM_DEVICES="8", HF_HUB_OFFLINE="1")
 
@@ -80,6 +82,55 @@ def test_a_training_step_has_its_optimizers_state_and_leaves_the_model_alone():
     assert bytes_of(report, "optimizer-state") == pytest.approx(2 * weight_bytes(model), rel=0.01)
     torch.testing.assert_close(model.state_dict(), before)
     assert all(weight.grad is None for weight in model.parameters())
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+@pytest.mark.parametrize("use", [lambda y, _: y, lambda y, out: y.to(out.device)])
+def test_labels_that_the_loss_captures_are_an_input_like_any_other(device, use):
+    class Labelled(nn.Linear):
+        def forward(self, x, y=None):
+            out = super().forward(x)
+            return out if y is None else nn.functional.cross_entropy(out, y)
+
+    with torch.device(device):
+        model, x, y = Labelled(64, 4096), torch.ones(1024, 64), torch.ones(1024, 4096)
+    where = {"on": "v5e-8", "mesh": "fsdp=8"}
+    passed = hx.estimate(model, x, y, loss=lambda out: out, **where)
+    captured = hx.estimate(
+        model, x, loss=lambda out: nn.functional.cross_entropy(out, use(y, out)), **where
+    )
+    assert captured.memory.argument_bytes == passed.memory.argument_bytes
+    assert captured.memory.total_bytes == passed.memory.total_bytes
+
+
+def test_a_loss_may_capture_an_input_a_weight_a_mask_and_another_model():
+    model, teacher, x = nn.Linear(8, 8), nn.Linear(8, 8), torch.ones(4, 8)
+    weight, labels, mask = model.weight, torch.arange(5), torch.arange(4) > 1
+
+    def loss(out):
+        terms = [nn.functional.cross_entropy(out, labels[1:]), weight.square().sum()]
+        return sum(terms) + (out - x)[mask].sum() + teacher(out).sum()
+
+    report = hx.estimate(model, x, loss=loss, on="h100:1")
+    assert report.verdict == "fits"
+    # The labels, and the teacher's weight and bias. The input and the weight are there already.
+    assert sum("captured" in own.path for own in report.setup.arguments) == 3
+    assert all(own.grad is None for own in (*model.parameters(), *teacher.parameters()))
+
+
+def test_an_estimate_cites_the_models_lines_in_both_passes():
+    class Attention(nn.Linear):
+        def forward(self, x):
+            x = super().forward(x)[:, :4]
+            scores = x @ x.T
+            weights = scores.softmax(-1)
+            return weights @ x
+
+    report = hx.estimate(Attention(8, 8), torch.ones(4096, 8), loss=torch.sum, on="h100:1")
+    first = Attention.forward.__code__.co_firstlineno
+    large = [own for own in report.buffers if own.bytes >= 4 * 4096**2]
+    assert {own.phase for own in large} == {"forward", "backward"}
+    assert {own.source for own in large} <= {f"test_torch_xla.py:{first + n}" for n in (2, 3, 4)}
 
 
 def test_a_fallback_in_the_model_is_a_warning():
@@ -317,6 +368,17 @@ def test_the_guides_script_runs(capsys):
     assert "on each TPU v5e: it fits" in " ".join(printed.split())
     assert "LlamaForCausalLM, training: " in printed
     assert "LlamaDecoderLayer" in printed
+    assert "modeling_llama.py:" in printed
+    assert "_ops.py" not in printed
+
+
+def test_the_guide_names_each_package_that_its_programs_import():
+    page = (manual.GUIDE / "pytorch-xla.md").read_text()
+    named = " ".join(re.findall(r"`pip install ([^`]*)`", page)).replace("-", "_")
+    programs = [(manual.GUIDE / own).read_text() for own in re.findall(r"\]\((\S+\.py)\)", page)]
+    imported = set(re.findall(r"^(?:import|from) (\w+)", "\n".join([page, *programs]), re.M))
+    assert "peft" in imported
+    assert imported - sys.stdlib_module_names - set(re.findall(r"\w+", named)) == {"hbmfit"}
 
 
 TORCHAX = """
