@@ -15,7 +15,9 @@ run() {
   iree-compile "$1" --iree-hal-target-device=local --iree-hal-local-target-device-backends=llvm-cpu \
     --iree-llvmcpu-target-cpu=generic -o attention.vmfb
   iree-run-module --module=attention.vmfb --device=local-sync --print_statistics=true \
-    --input=@q.npy --input=@k.npy --input=@v.npy --output="@$2" 2>&1 | grep DEVICE_LOCAL
+    --input=@q.npy --input=@k.npy --input=@v.npy --output="@$2" >run.log 2>&1 ||
+    { cat run.log >&2; exit 1; }
+  grep DEVICE_LOCAL run.log
 }
 run "$source" before.npy
 run fitted.mlir after.npy

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -76,6 +77,19 @@ def test_the_example_runs_attention_in_a_quarter_of_its_peak():
     said = f"needed {before / MIB:.1f} MiB. Rewritten, it needs {after / MIB:.1f} MiB"
     assert said in printed
     assert printed.endswith("The results are equal.\n")
+
+
+def test_the_example_says_that_the_runtime_is_missing(tmp_path):
+    (tmp_path / "bin").mkdir()
+    for name in ("dirname", "cat", "grep", "hbmfit", "iree-compile"):
+        (tmp_path / "bin" / name).symlink_to(shutil.which(name))
+    python = tmp_path / "bin" / "python3"
+    python.write_text(f'#!/bin/sh\nexec {sys.executable} "$@"\n')
+    python.chmod(0o755)
+    script, env = ROOT / "examples" / "fit_for_iree.sh", {"PATH": str(tmp_path / "bin")}
+    result = subprocess.run(script, env=env, capture_output=True, text=True, check=False)
+    assert result.returncode == 1
+    assert re.search(r"iree-run-module: .*not found", result.stderr)
 
 
 @pytest.mark.parametrize(("name", "mib"), [("mlp-with-parameters", 24), ("loss", 32)])

@@ -129,7 +129,7 @@ def test_each_extra_resolves(extra, wheel):
     assert result.returncode == 0, result.stderr
     releases = dict(re.findall(r"^(\S+)==(\d+\.\d+)", result.stdout, re.MULTILINE))
     needed = {
-        "iree": "iree-base-compiler",
+        "iree": "iree-base-runtime",
         "torch-xla": "torch-xla",
         "verify": "jax-cuda12-pjrt",
         "verify-tpu": "libtpu",
