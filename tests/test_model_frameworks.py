@@ -168,6 +168,24 @@ def test_zero1_splits_the_optimizers_state_alone(ask, words):
     assert total(ask("qwen3-0.6b", " ".join(report["setup"]["settings"]))) == total(report)
 
 
+def test_zero1_sums_whole_gradients_beside_those_of_a_microbatch(ask):
+    report = ask(
+        "llama2-7b",
+        "ici_data_parallelism=8 ici_fsdp_parallelism=1 shard_optimizer_over_data=true "
+        "gradient_accumulation_steps=2 per_device_batch_size=1 attention=dot_product --on h100:8",
+    )
+    # What XLA of JAX 0.12.1 gives for MaxText's own step.
+    assert total(report) == pytest.approx(70.4 * 2**30, rel=0.02)
+
+
+def test_levanter_stores_frozen_weights_in_the_type_that_it_computes_in(ask):
+    words = "--framework levanter --param-dtype f32 --compute-dtype bf16 --on h100:8"
+    assert row(ask("llama3-8b", words), "weights") == pytest.approx(4 * LLAMA_8B / 8, rel=0.01)
+    adapted = ask("llama3-8b", f"{words} --lora 8")
+    assert row(adapted, "weights") == pytest.approx(2 * LLAMA_8B / 8, rel=0.05)  # and the adapters
+    assert "kept in bf16" in adapted["notes"][0]
+
+
 def test_maxtext_has_no_zero1_beside_fsdp(ask):
     report = ask("qwen3-0.6b", "--framework maxtext --mesh zero1=2,fsdp=4 --on h100:8")
     assert "refuses ZeRO-1 beside FSDP" in report["warnings"][0]

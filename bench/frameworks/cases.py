@@ -46,6 +46,11 @@ CASES = {
         "model_name=qwen3-1.7b per_device_batch_size=2 ici_data_parallelism=8 "
         "ici_fsdp_parallelism=1 shard_optimizer_over_data=true gradient_accumulation_steps=4",
     ),
+    "maxtext-zero1-large": maxtext(
+        8,
+        "model_name=llama2-7b per_device_batch_size=1 ici_data_parallelism=8 "
+        "ici_fsdp_parallelism=1 shard_optimizer_over_data=true gradient_accumulation_steps=2",
+    ),
     "maxtext-pipeline": maxtext(
         16,
         "model_name=llama2-7b per_device_batch_size=4 dcn_data_parallelism=1 "

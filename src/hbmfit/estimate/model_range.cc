@@ -30,7 +30,7 @@ constexpr int most_unmodelled = 3;
 Bytes further_weights(const Architecture& model, const Settings& s, const StepSizes& sizes,
                       Bytes room) {
   const Bytes own =
-      scale(sizes.weights, static_cast<double>(s.compute_dtype.bits) / s.param_dtype.bits);
+      scale(sizes.weights, static_cast<double>(s.compute_dtype.bits) / weights_dtype(s).bits);
   const std::int64_t shards = s.mesh.fsdp * s.mesh.context;
   const std::int64_t layers = std::max<std::int64_t>(model.layers / s.mesh.pipeline, 1);
   const Bytes gathered = shards > 1 ? std::min(own / layers * shards, room) : Bytes{};
@@ -99,6 +99,8 @@ void set_model_range(const Architecture& model, const Settings& settings, const 
         scale(temporaries, settings.framework == Framework::jax ? 0 : imitation_share);
     totals.under += imitation;
     totals.over += imitation + scale(temporaries, model.experts > 0 ? routing_share : 0);
+    // A pipeline may add each pass's gradients in place, where our step first makes them whole.
+    if (settings.task == Task::train && settings.mesh.pipeline > 1) totals.under += sizes.weights;
   }
   totals.over += scale(sizes.cache, keys_in_flight(model, settings));
   const Bytes doubt = scale(totals.total, unmodelled_share * std::min(unmodelled, most_unmodelled));

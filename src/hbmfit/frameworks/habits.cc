@@ -51,6 +51,12 @@ bool has_first_moment(Optimizer optimizer) {
   return optimizer != Optimizer::sgd && optimizer != Optimizer::adafactor;
 }
 
+ElementType weights_dtype(const Settings& settings) {
+  const bool is_cast =
+      settings.lora > 0 && habits_of(settings).stores_frozen_as_used && !is_quantised(settings);
+  return is_cast ? settings.compute_dtype : settings.param_dtype;
+}
+
 bool is_stated(const Settings& settings, std::string_view key) {
   return std::ranges::count(settings.stated, key) > 0;
 }

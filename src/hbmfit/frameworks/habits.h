@@ -50,6 +50,7 @@ struct Habits {
   bool fuses_loss = false;                // with the output layer, so the logits are never whole
   bool takes_hosts_for_slices = false;    // on GPUs, where JAX gives each a `slice_index`
   bool casts_up_front = false;            // all weights, before the layers
+  bool stores_frozen_as_used = false;     // weights that it does not train, in the computed type
   bool stacks_layers_second = false;      // in each weight, which it transposes for the scan
   bool shards_largest_dimension = false;  // and pads what does not divide, the batch too
   bool splits_residual_stream = false;    // over the tensor axis
@@ -79,6 +80,9 @@ std::string numpy_name(ElementType type);
 
 // Optax's `sgd` and `adafactor` keep none, and have no `mu_dtype`.
 bool has_first_moment(Optimizer optimizer);
+
+// The type in which the model's own weights are stored, as against its adapters.
+ElementType weights_dtype(const Settings& settings);
 
 // Whether the user's configuration has set this key of the framework's.
 bool is_stated(const Settings& settings, std::string_view key);

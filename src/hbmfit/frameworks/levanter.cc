@@ -141,6 +141,7 @@ const Habits& levanter_habits() {
       .fuses_loss = true,
       .takes_hosts_for_slices = true,
       .casts_up_front = true,
+      .stores_frozen_as_used = true,
   };
   return habits;
 }

@@ -142,8 +142,10 @@ Value Net::stored(std::string_view name, ElementType type, std::string_view axes
   Statement statement = stated(Role::weights, axes);
   statement.axes.resize(dims.size());
   // The transposed copies are not modelled on a TPU, whose compiler chooses its arguments' layouts.
+  // A pipeline has its layers first, and a cast before the loop transposes as it goes.
   const bool is_second = habits.stacks_layers_second && settings.backend == Backend::gpu &&
-                         is_training() && !dims.empty();
+                         is_training() && !dims.empty() && settings.mesh.pipeline == 1 &&
+                         !casts_up_front(settings);
   std::optional<std::size_t> layer_axis;
   if (!loops_.empty()) {
     const int at = is_second ? 1 : 0;
@@ -181,12 +183,12 @@ Value Net::counted(std::string_view name, ElementType type, std::string_view axe
 }
 
 Value Net::weight(std::string_view name, std::string_view axes, const Dims& dims) {
-  return counted(name, is_quantised(settings) ? settings.compute_dtype : settings.param_dtype, axes,
-                 dims, false);
+  return counted(name, is_quantised(settings) ? settings.compute_dtype : weights_dtype(settings),
+                 axes, dims, false);
 }
 
 Value Net::matrix(std::string_view name, std::string_view axes, const Dims& dims) {
-  if (!is_quantised(settings)) return counted(name, settings.param_dtype, axes, dims, true);
+  if (!is_quantised(settings)) return counted(name, weights_dtype(settings), axes, dims, true);
   Quantisation scheme{settings.param_dtype, settings.param_dtype.bits < 8 ? usual_group : 0,
                       settings.compute_dtype};
   if (model.quantisation && settings.param_dtype == model.stored_dtype) {

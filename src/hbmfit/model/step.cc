@@ -114,7 +114,7 @@ std::int64_t write_training(Trace& trace, const Architecture& model, const Setti
       result = total;
     }
     close_loop(trace, loop);
-    for (Value& result : results) result = last_value(result);
+    for (std::size_t i = 0; i < results.size(); ++i) results[i] = kept(i, last_value(results[i]));
   }
   const Value total = results.back();
   results.pop_back();

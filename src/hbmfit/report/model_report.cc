@@ -31,7 +31,7 @@ void note_settings(const PlacedRun& run, const Settings& s, Report& report) {
       is_packed
           ? fmt::format("{} has packed weights, kept as they are stored", model.name)
           : fmt::format("{} has {} parameters, kept {}in {}", model.name, with_commas(parameters),
-                        is_as_published ? "as published " : "", s.param_dtype.name);
+                        is_as_published ? "as published " : "", weights_dtype(s).name);
   if (model.family != Family::unknown) {
     note += fmt::format(" and used in {}. As run by {}: {}, {} positions", s.compute_dtype.name,
                         name_of(s.framework), summary_of(model, s), s.seq);
@@ -266,7 +266,7 @@ std::string summary_of(const ModelPlan& plan) {
   const Settings& s = plan.trial.settings;
   std::string summary = summary_of(plan.where.job.model, s);
   if (!plan.changes_numerics) return summary;
-  summary += fmt::format(", {} weights", s.param_dtype.name);
+  summary += fmt::format(", {} weights", weights_dtype(s).name);
   if (s.task == Task::train && has_first_moment(s.optimizer) && s.mu_dtype != s.param_dtype)
     summary += fmt::format(" and a {} first moment", s.mu_dtype.name);
   return summary;
