@@ -243,6 +243,8 @@ def test_when_nothing_fits_a_plan_says_what_would(answer):
         ("llama3-8b --seq 0", "--seq: '0' is not a whole number"),
         ("llama3-8b --param-dtype s4", "add --lora"),
         ("llama3-8b --framework vllm --task train", "vLLM does not train"),
+        ("llama3-8b --verify", "is for a lowered program"),
+        ("missing.mlir --verify", "'missing.mlir' is no file"),
         ("llama3-8b --framework pytorch", "choose jax, maxtext"),
         ("bert-base-uncased --task serve --mesh data=16", "no key-value cache"),
         ("llama3-8b per_device_bach_size=2", "did you mean per_device_batch_size"),

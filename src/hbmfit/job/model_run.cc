@@ -108,6 +108,7 @@ Circumstances circumstances_of(const Architecture& model, const Target& target,
 }  // namespace
 
 ModelRun model_run(const std::vector<std::string>& job, const JobOptions& options) {
+  ModelRun run{read_model(job), options};
   for (const auto& [option, is_given] : {std::pair{"--batch-axis", options.batch_axis.has_value()},
                                          {"--module", options.module.has_value()},
                                          {"--verify", options.verify},
@@ -115,7 +116,6 @@ ModelRun model_run(const std::vector<std::string>& job, const JobOptions& option
                                          {"--shard", !options.shard.empty()}}) {
     if (is_given) throw Error(fmt::format("{} is for a lowered program, not a model", option));
   }
-  ModelRun run{read_model(job), options};
   run.overrides.assign(job.begin() + 1, job.end());
   run.choices = run.source.config.choices;
   run.given = run.source.overridden;

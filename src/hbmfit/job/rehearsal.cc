@@ -133,6 +133,8 @@ void add_residents(ProgramJob& job, const Target& target, const ProgramChanges& 
     for (Fix& fix : (*remedy)->fixes) {
       if (fix.change.action == Action::rewrite_program)
         fix.how = "Start the script with `hbmfit run --fit --`.";
+      if (contains(fix.how, "`hbmfit plan`"))
+        fix.how += " Give it the file that `--save-programs` keeps.";
     }
   }
 }
