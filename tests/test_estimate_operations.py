@@ -235,3 +235,37 @@ func.func @main(%a: tensor<1048576xf32>, %i: tensor<8x1xi32>, %u: tensor<8xf32>)
   return %r#0 : tensor<1048576xf32>
 }""".replace("(@, @", "(tensor<1048576xf32>, tensor<1048576xf32>")  # noqa: E501
     assert estimate(text)["memory"]["total_bytes"] // MIB == 12
+
+
+def test_the_range_allows_for_the_factor_of_a_product_that_a_loop_sums(estimate):
+    state = "(s32[], f32[64,16384], f32[4096,64], f32[64,16384])"
+    memory = estimate(f"""HloModule f
+
+more {{
+  s = {state} parameter(0)
+  i = s32[] get-tuple-element(s), index=0
+  n = s32[] constant(4)
+  ROOT less = pred[] compare(i, n), direction=LT
+}}
+
+pass {{
+  s = {state} parameter(0)
+  i = s32[] get-tuple-element(s), index=0
+  sum = f32[64,16384] get-tuple-element(s), index=1
+  q = f32[4096,64] get-tuple-element(s), index=2
+  k = f32[64,16384] get-tuple-element(s), index=3
+  one = s32[] constant(1)
+  j = s32[] add(i, one)
+  scores = f32[4096,16384] dot(q, k), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}
+  part = f32[64,16384] dot(q, scores), lhs_contracting_dims={{0}}, rhs_contracting_dims={{0}}
+  total = f32[64,16384] add(sum, part)
+  r = f32[4096,64] tanh(q)
+  ROOT next = {state} tuple(j, total, r, k)
+}}
+
+ENTRY main {{
+  first = {state} parameter(0)
+  ROOT last = {state} while(first), condition=more, body=pass
+}}
+""")["memory"]
+    assert memory["high_bytes"] - memory["total_bytes"] >= 4096 * 16384 * 4

@@ -78,8 +78,17 @@ def test_the_report_is_about_the_program_that_was_written(answer, fit):
     report = fit(*TILED, "-o", "fitted.mlir")
     again = json.loads(answer("estimate", "fitted.mlir", *TILED[1:], "--json"))
     assert report["verdict"] == "fits"
-    assert report["memory"]["rows"] == again["memory"]["rows"]
+    for key in ("rows", "total_bytes", "high_bytes"):
+        assert report["memory"][key] == again["memory"][key]
     assert report["notes"][-1] == "The program was written to fitted.mlir."
+
+
+def test_a_program_that_is_fitted_twice_is_marked_once(fit, folder):
+    fit(*JOBS["unchanged"], "-o", "same.mlir")
+    assert "hbmfit.rewritten" not in (folder / "same.mlir").read_text()
+    fit(*TILED, "-o", "once.mlir")
+    assert fit("once.mlir", "--leanest", "-o", "twice.mlir")["rewriting"]["edits"]
+    assert (folder / "twice.mlir").read_text().count("hbmfit.rewritten") == 1
 
 
 def test_offloading_shows_the_hosts_memory(fit):

@@ -68,7 +68,8 @@ class Fitter {
                        options_.job.verify ? 0.0 : 1.0};
     if (job_.framework == Framework::iree) use_iree(problem, {}, {});
     for (int count = 1;; ++count) {
-      const FitAnswer answer = naming(job_.input, [&] { return fit_program(problem); });
+      FitAnswer answer = naming(job_.input, [&] { return fit_program(problem); });
+      answer.fitted.graph.signature.is_rewritten |= !answer.fitted.edits.empty();
       std::string text = write_stablehlo(answer.fitted.graph);
       if (!options_.job.verify) return finished(std::move(text), answer, std::nullopt);
       const CompiledSizes sizes = naming(job_.input + ": --verify", [&] {
@@ -84,9 +85,8 @@ class Fitter {
   }
 
  private:
-  Report estimated(const ProgramJob& job, bool is_edited) const {
+  Report estimated(const ProgramJob& job) const {
     Prediction made = predict({job.lowered.graph}, compiled_for_);
-    if (is_edited) allow_for_edits(made);
     return report_on(job, target_, {}, Check::none, &made);
   }
 
@@ -119,8 +119,7 @@ class Fitter {
                const std::optional<CompiledSizes>& sizes) const {
     JobOptions options = options_.job;
     options.batch_axis.reset();
-    Report report = estimated(job_of(read_stablehlo(*open_memory(text)), job_.input, options),
-                              !answer.fitted.edits.empty());
+    Report report = estimated(job_of(read_stablehlo(*open_memory(text)), job_.input, options));
     warn_of_idle_devices(*report.hardware.devices, target_,
                          "No way was found to share out its work.", report.warnings);
     if (Setup& setup = *report.setup; setup.batch) {  // loops over its blocks may hide the batch

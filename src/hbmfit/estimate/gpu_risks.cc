@@ -95,6 +95,24 @@ double renewed_state(const Graph& graph) {
   return most;
 }
 
+// The largest factor that a loop makes for a product which it adds to a sum in place. Nothing in
+// the pass waits for that product, so XLA may leave it until last, and keep the factor until then.
+double late_factor(const Graph& graph) {
+  double most = 0;
+  for (const Node& loop : graph.nodes) {
+    if (loop.op != Op::loop) continue;
+    for (const Id result : graph.blocks[loop.blocks[1]].results) {
+      const Node& product = graph[owner_of(graph, result)];
+      if (product.op != Op::dot || graph[result].overwrites == no_id) continue;
+      for (const Id factor : product.operands.first(2)) {
+        if (graph[storage_of(graph, factor)].op != Op::parameter)
+          most = std::max(most, bytes_of(graph[factor]));
+      }
+    }
+  }
+  return most;
+}
+
 // XLA makes a long running sum in blocks of 16, and keeps their totals twice over.
 double block_totals(const Graph& graph) {
   constexpr double share = 2.0 / 15;  // 1/16 + 1/256 + ... is 1/15
@@ -148,8 +166,8 @@ void add_gpu_risks(const Compilation& compilation, const Machine& machine,
   uncertainty.extra += overlapping / 4;
   uncertainty.spared = overlapping / 2 + std::min(cut, peak / 2);
   uncertainty.largest = largest_temporary(graph);
-  uncertainty.added = std::max({exposed_sum(graph), renewed_state(graph), split_keys(graph),
-                                compilation.close_calls.repeated_bytes});
+  uncertainty.added = std::max({exposed_sum(graph), renewed_state(graph), late_factor(graph),
+                                split_keys(graph), compilation.close_calls.repeated_bytes});
   uncertainty.live_peak = peak - compilation.recomputed;
 }
 

@@ -40,6 +40,29 @@ void mark_unsplit(const std::vector<Unsplit>& values, const compiler::Graph& who
   }
 }
 
+// Raises the top of the range for a program that `fit` has edited. A search seeks out the programs
+// that the estimator likes, and edits leave most of the memory in a few arrays that loops carry, of
+// which XLA may make copies. docs/figures.md has the errors that set it.
+void allow_for_edits(Prediction& prediction) {
+  constexpr double copies = 3.5;  // of the largest array
+  constexpr double least = 0.25;  // of all that is no argument
+  constexpr double most = 0.7;
+  const compiler::Graph& graph = prediction.compilation.scheduled;
+  double largest = 0;
+  for (const compiler::Block& block : graph.blocks) {
+    for (const Id id : block.nodes) {
+      const bool is_made = graph[compiler::storage_of(graph, id)].op != compiler::Op::parameter;
+      if (is_made && !graph[id].on_host) largest = std::max(largest, bytes_of(graph[id]));
+    }
+  }
+  const ProgramTotals totals = totals_of(prediction.map.assignment);
+  const auto made = static_cast<double>((totals.total - *totals.arguments).count);
+  // The block that a tiling loop leaves over may be made before the loop, and last through it.
+  Uncertainty& uncertainty = prediction.uncertainty;
+  uncertainty.least_above =
+      std::max(std::clamp(copies * largest, least * made, most * made), uncertainty.largest);
+}
+
 }  // namespace
 
 Sketch sketch_of(const Changed& changed, const Target& target) {
@@ -82,6 +105,7 @@ Prediction finished(Sketch sketch, const Target& target) {
     prediction.step_seconds = step_seconds(compilation, machine, target);
   prediction.uncertainty =
       uncertainty_of(compilation, machine, std::move(sketch.doubts), sketch.is_guessed);
+  if (compilation.whole.signature.is_rewritten) allow_for_edits(prediction);
   return prediction;
 }
 
@@ -102,26 +126,6 @@ void allow_for_triton(Prediction& prediction, const Target& target) {
       "Matrix products are taken to go to cuBLAS. Where XLA finds Triton faster, it fuses the "
       "operations around them, and the need may fall to about {}.",
       to_string(least)));
-}
-
-void allow_for_edits(Prediction& prediction) {
-  constexpr double copies = 3.5;  // of the largest array
-  constexpr double least = 0.25;  // of all that is no argument
-  constexpr double most = 0.7;
-  const compiler::Graph& graph = prediction.compilation.scheduled;
-  double largest = 0;
-  for (const compiler::Block& block : graph.blocks) {
-    for (const Id id : block.nodes) {
-      const bool is_made = graph[compiler::storage_of(graph, id)].op != compiler::Op::parameter;
-      if (is_made && !graph[id].on_host) largest = std::max(largest, bytes_of(graph[id]));
-    }
-  }
-  const ProgramTotals totals = totals_of(prediction.map.assignment);
-  const auto made = static_cast<double>((totals.total - *totals.arguments).count);
-  // The block that a tiling loop leaves over may be made before the loop, and last through it.
-  Uncertainty& uncertainty = prediction.uncertainty;
-  uncertainty.least_above =
-      std::max(std::clamp(copies * largest, least * made, most * made), uncertainty.largest);
 }
 
 Footprint footprint_of(const Prediction& prediction) {

@@ -48,11 +48,6 @@ Prediction predict(const Changed& changed, const Target& target);
 // search.
 void allow_for_triton(Prediction& prediction, const Target& target);
 
-// Raises the top of the range for a program that `fit` has edited. A search seeks out the programs
-// that the estimator likes, and edits leave most of the memory in a few arrays that loops carry, of
-// which XLA may make copies. docs/figures.md has the errors that set it.
-void allow_for_edits(Prediction& prediction);
-
 Footprint footprint_of(const Prediction& prediction);
 
 // `lowered` gives the name and the source lines.

@@ -85,6 +85,9 @@ struct NamedMesh {
   Mesh mesh;
 };
 
+// The attribute of a StableHLO module which says that `fit` has rewritten it.
+constexpr std::string_view rewritten_attribute = "hbmfit.rewritten";
+
 struct Program {
   std::string name;
   std::vector<Computation> computations;  // callees before their callers, so there is no cycle
@@ -97,6 +100,7 @@ struct Program {
   // Only before compilation.
   std::vector<Donor> donors{};
   std::vector<NamedMesh> meshes{};
+  bool is_rewritten = false;     // by `fit`
   std::string_view stablehlo{};  // if it was read from that: the text, without its long constants
 };
 

@@ -152,6 +152,7 @@ struct Signature {
   Mesh mesh{};
   std::int64_t devices = 1;
   bool is_for_gspmd = false;
+  bool is_rewritten = false;   // by `fit`, so that its estimate is less sure
   std::vector<Id> aliases{};   // for each result, the parameter that it is written over, or no_id
   std::vector<bool> donors{};  // for each parameter: given up, but not yet paired
   std::shared_ptr<const ModuleSyntax> syntax{};  // if the graph can be written

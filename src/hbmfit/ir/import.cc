@@ -124,6 +124,7 @@ class Importer {
         .mesh = annotations_.mesh(),
         .devices = std::max(program_.devices, product(annotations_.mesh().sizes)),
         .is_for_gspmd = !annotations_.mesh().sizes.empty() && annotations_.mesh().names.empty(),
+        .is_rewritten = program_.is_rewritten,
         .aliases = std::vector<Id>(entry.results.size(), no_id),
         .donors = std::vector<bool>(entry.parameters.size())};
     const auto parameter_at = [&](Id number, const ShapeIndex& index) {

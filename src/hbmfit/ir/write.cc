@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "hbmfit/base/text.h"
+#include "hbmfit/hlo/program.h"
 #include "hbmfit/ir/attributes.h"
 #include "hbmfit/ir/syntax.h"
 
@@ -53,7 +54,13 @@ class StablehloWriter {
     for (const std::string_view definition : module_.definitions) {
       if (is_whole_ || !definition.starts_with("#loc")) add(definition, "\n");
     }
-    add("module ", module_.symbol, dictionary(module_.attributes, " attributes "), " {\n");
+    Attributes attributes = module_.attributes;
+    const auto is_mark = [](std::string_view entry) {
+      return entry.starts_with(rewritten_attribute);
+    };
+    if (graph_.signature.is_rewritten && std::ranges::none_of(attributes, is_mark))
+      attributes.push_back(std::string(rewritten_attribute) + " = true");
+    add("module ", module_.symbol, dictionary(attributes, " attributes "), " {\n");
     for (const std::string& member : module_.members) add("  ", member, "\n");
     write_entry();
     for (const auto& [shape, symbol] : functions_) {

@@ -25,6 +25,9 @@ Program Converter::convert() {
   const Function& entry = entry_function(document_, module_);
   program_.name = hlo_name(module_.name.empty() ? entry.name : module_.name);
   read_devices();
+  program_.is_rewritten =
+      module_.operation != nullptr &&
+      attribute_of(document_, *module_.operation, {rewritten_attribute}).has_value();
   read_donations(entry);
   program_.entry = convert_function(entry);
   name_inlined_meshes(program_);

@@ -307,10 +307,9 @@ class Searcher {
 
 Oracle estimator_for(const Target& target) {
   return [target](const Graph& graph, bool is_edited) {
-    const Program program = read_stablehlo(*open_memory(write_stablehlo(graph, Text::sizes)));
-    Prediction prediction = predict({import_program(program)}, target);
-    if (is_edited) allow_for_edits(prediction);
-    return footprint_of(prediction);
+    Program program = read_stablehlo(*open_memory(write_stablehlo(graph, Text::sizes)));
+    program.is_rewritten |= is_edited;
+    return footprint_of(predict({import_program(program)}, target));
   };
 }
 
