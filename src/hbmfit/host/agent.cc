@@ -37,8 +37,10 @@ Agent::~Agent() {
 std::vector<std::string> Agent::variables(std::string_view request) const {
   const char* const own = std::getenv("PYTHONPATH");
   const bool has_own = own != nullptr && *own != '\0';
+  // An hbmfit command around this one keeps its request, on the line before.
+  const char* const outer = std::getenv("HBMFIT_AGENT");
   return {fmt::format("PYTHONPATH={}{}{}", folder_, has_own ? ":" : "", has_own ? own : ""),
-          fmt::format("HBMFIT_AGENT={}", request)};
+          fmt::format("HBMFIT_AGENT={}{}{}", outer ? outer : "", outer ? "\n" : "", request)};
 }
 
 }  // namespace hbmfit::probe
