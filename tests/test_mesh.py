@@ -84,3 +84,10 @@ def test_bad_usage_names_the_place_and_the_cause(hbmfit, args, message):
     done = hbmfit("mesh", *args.split())
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr
+
+
+@pytest.mark.parametrize("words", [["mesh", "v4-8"], ["shape", "f32[8,128]", "--spec", "\udce9"]])
+def test_an_axis_whose_name_is_not_utf_8_still_gives_json(hbmfit, words):
+    done = hbmfit(*words, "--mesh", "\udce9=4", "--json")
+    assert done.returncode == 0, done.stderr
+    assert "\ufffd" in json.dumps(json.loads(done.stdout), ensure_ascii=False)

@@ -349,7 +349,11 @@ class Importer {
         target != "InspectSharding" && !target.starts_with("xla.sdy."))
       return std::nullopt;
     if (results.empty()) return Leaves();
-    if (operands.size() != results.size()) throw Error("does not give back what it takes");
+    const auto is_kept = [&](Id operand, const Node& result) {
+      return enters || leaves || same(out_[operand].dims, result.dims);
+    };
+    if (!std::ranges::equal(operands, results, is_kept))
+      throw Error("does not give back what it takes");
     if (!enters && !leaves) return operands;
 
     std::vector<const Spec*> specs =

@@ -1,6 +1,7 @@
 #include <array>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -131,6 +132,8 @@ class GraphParser {
       std::vector<std::int64_t> n = integers_in(item);
       if (n.size() == 2) n.insert(n.end(), {1, 0});
       if (n.size() != 4) throw Error("a split is dimension:axis, or that and :before:size");
+      if (!std::in_range<Id>(n[0]) || !std::in_range<Id>(n[1]))
+        throw Error("a split's dimension or axis is too large");
       parts.push_back({static_cast<Id>(n[0]), static_cast<Id>(n[1]), n[2], n[3]});
     }
     return out_.arena().one(Spec{out_.arena().keep<AxisPart>(parts),

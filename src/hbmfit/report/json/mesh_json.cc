@@ -82,7 +82,8 @@ std::string mesh_json(const MeshReport& report) {
   // One key to a line: indenting would give each device a line of its own.
   std::vector<std::string> lines;
   for (const auto& entry : json.items()) {
-    lines.push_back(fmt::format(R"(  "{}": {})", entry.key(), entry.value().dump()));
+    const std::string value = entry.value().dump(-1, ' ', false, Json::error_handler_t::replace);
+    lines.push_back(fmt::format(R"(  "{}": {})", entry.key(), value));
   }
   return "{\n" + join(lines, ",\n") + "\n}\n";
 }

@@ -51,7 +51,7 @@ std::string shape_json(const ShapeReport& report) {
       {"split", report.split ? split_json(*report.split, report.mesh) : Json()},
       {"even_split", report.even_split ? split_json(*report.even_split, report.mesh) : Json()},
       {"notes", report.notes}};
-  return json.dump(2) + "\n";
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
 }  // namespace hbmfit
