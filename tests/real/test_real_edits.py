@@ -88,7 +88,8 @@ def test_reading_and_writing_loses_nothing():
     corpus = ROOT / "fuzz" / "corpus"
     names = "collectives collectives-generic control offloaded sharded sharded-gspmd"
     others = [corpus / "mlir" / name for name in names.split()]
-    assert_whole([*corpus.glob("edits/*"), *others])
+    valid = [path for path in corpus.glob("edits/*") if not path.name.startswith("refused-")]
+    assert_whole([*valid, *others])
 
 
 def test_reading_and_writing_loses_nothing_of_outside_programs():
