@@ -81,16 +81,24 @@ double exposed_sum(const Graph& graph) {
   return most;
 }
 
+// What each loop's body hands to its next pass.
+std::vector<Id> next_states(const Graph& graph) {
+  std::vector<Id> states;
+  for (const Node& loop : graph.nodes) {
+    if (loop.op != Op::loop) continue;
+    const std::vector<Id>& results = graph.blocks[loop.blocks[1]].results;
+    states.insert(states.end(), results.begin(), results.end());
+  }
+  return states;
+}
+
 // The largest array that a loop makes anew in each pass, as a simulation does its field. Where its
 // layout or its last kernel differs from ours, the old and the new one exist together.
 double renewed_state(const Graph& graph) {
   double most = 0;
-  for (const Node& loop : graph.nodes) {
-    if (loop.op != Op::loop) continue;
-    for (const Id result : graph.blocks[loop.blocks[1]].results) {
-      const Node& made = graph[buffer_of(graph, result)];
-      if (made.op != Op::parameter && !made.on_host) most = std::max(most, bytes_of(made));
-    }
+  for (const Id state : next_states(graph)) {
+    const Node& made = graph[buffer_of(graph, state)];
+    if (made.op != Op::parameter && !made.on_host) most = std::max(most, bytes_of(made));
   }
   return most;
 }
@@ -99,15 +107,12 @@ double renewed_state(const Graph& graph) {
 // the pass waits for that product, so XLA may leave it until last, and keep the factor until then.
 double late_factor(const Graph& graph) {
   double most = 0;
-  for (const Node& loop : graph.nodes) {
-    if (loop.op != Op::loop) continue;
-    for (const Id result : graph.blocks[loop.blocks[1]].results) {
-      const Node& product = graph[owner_of(graph, result)];
-      if (product.op != Op::dot || graph[result].overwrites == no_id) continue;
-      for (const Id factor : product.operands.first(2)) {
-        if (graph[storage_of(graph, factor)].op != Op::parameter)
-          most = std::max(most, bytes_of(graph[factor]));
-      }
+  for (const Id state : next_states(graph)) {
+    const Node& product = graph[owner_of(graph, state)];
+    if (product.op != Op::dot || graph[state].overwrites == no_id) continue;
+    for (const Id factor : product.operands.first(2)) {
+      if (graph[storage_of(graph, factor)].op != Op::parameter)
+        most = std::max(most, bytes_of(graph[factor]));
     }
   }
   return most;
