@@ -63,6 +63,19 @@ def test_the_report_is_of_the_whole_job(rehearse, hbmfit, tmp_path):
     assert alone["memory"]["total_bytes"] == modules["train_step"]
 
 
+def test_advice_that_needs_a_plan_leads_to_one(rehearse, hbmfit, tmp_path):
+    script = """
+import jax
+jax.jit(lambda state: state + 1)(jax.numpy.ones((1 << 15, 1 << 15)))
+"""
+    hardware = "--on h100:4 --memory 6GiB"
+    report, _ = rehearse(f"{hardware} --save-programs {tmp_path}", "-c", script)
+    assert "`--save-programs`" in report["remedy"]["fixes"][0]["how"]
+    (program,) = tmp_path.glob("*lambda*.mlir")
+    planned = hbmfit("plan", program, *hardware.split(), "--json")
+    assert json.loads(planned.stdout)["verdict"] == "fits"
+
+
 def test_what_is_resident_decides_the_verdict(rehearse):
     script = """
 import jax
